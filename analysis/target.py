@@ -1,0 +1,51 @@
+"""What planners and back ends know about the machine."""
+
+import os
+from dataclasses import asdict, dataclass, fields
+from functools import cache
+
+from xdsl_hlo.dialects import hlo
+
+
+@dataclass(frozen=True)
+class Target:
+    threads: int = 1
+    vector_bytes: int = 32
+    vector_registers: int = 16
+    cache_bytes: int = 512 * 1024  # the largest cache that a core has to itself
+
+    @staticmethod
+    def of(module: hlo.HloModuleOp) -> "Target":
+        """The target that a module was planned for, or else this machine."""
+        if module.target is None:
+            return host()
+        stated = dict(module.target.data)
+        for field in fields(Target):
+            if not stated.get(field.name, "").isdecimal() or int(stated[field.name]) < 1:
+                raise hlo.HloError(f"the module's target needs a positive {field.name}")
+        return Target(**{field.name: int(stated[field.name]) for field in fields(Target)})
+
+    def write(self, module: hlo.HloModuleOp) -> None:
+        module.target = hlo.PairsAttr(tuple((key, str(value)) for key, value in asdict(self).items()))
+
+    def lanes(self, element: hlo.Element) -> int:
+        return max(1, self.vector_bytes // max(1, element.bytes))
+
+
+@cache
+def _vector_unit() -> tuple[int, int, int]:
+    from llvmlite import binding
+
+    if binding.get_process_triple().startswith(("aarch64", "arm64")):
+        return 16, 32, 1024 * 1024
+    binding.initialize_native_target()
+    features = binding.get_host_cpu_features()
+    if features.get("avx512f"):
+        return 64, 32, 1024 * 1024
+    return 32 if features.get("avx") else 16, 16, 512 * 1024
+
+
+def host() -> Target:
+    """This machine, with as many threads as the process may use CPUs."""
+    threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return Target(threads, *_vector_unit())

@@ -1,0 +1,1 @@
+"""An HLO compiler on xDSL."""

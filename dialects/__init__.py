@@ -1,0 +1,1 @@
+"""The `hlo` dialect: ops by family, attributes, shapes, the schedule and the errors."""

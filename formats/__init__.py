@@ -1,0 +1,1 @@
+"""HLO text in and out; StableHLO in."""

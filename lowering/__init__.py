@@ -1,0 +1,1 @@
+"""From HLO to LLVM IR."""

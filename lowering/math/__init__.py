@@ -1,0 +1,1 @@
+"""Vector math functions in LLVM IR."""

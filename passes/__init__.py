@@ -1,0 +1,1 @@
+"""The passes, grouped by purpose, and the pipelines."""

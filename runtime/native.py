@@ -1,0 +1,45 @@
+"""From LLVM IR to machine code in this process."""
+
+from functools import cache
+from typing import Any
+
+from llvmlite import binding
+
+
+@cache
+def _initialize() -> None:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+
+
+def host_machine() -> Any:
+    _initialize()
+    return binding.Target.from_default_triple().create_target_machine(
+        cpu=binding.get_host_cpu_name(), features=binding.get_host_cpu_features().flatten(), opt=2, jit=True
+    )
+
+
+def optimize(module: Any, machine: Any) -> None:
+    """Kernels come vectorized and unrolled, so LLVM is only asked to clean up."""
+    options = binding.create_pipeline_tuning_options(speed_level=1)
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    builder = binding.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+
+
+class NativeCode:
+    """A compiled LLVM module. Its functions stay valid for as long as this object lives."""
+
+    def __init__(self, text: str):
+        machine = host_machine()
+        # A context of its own, so that dropping the code frees its types and constants too.
+        self._context = binding.create_context()
+        module = binding.parse_assembly(text, self._context)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        optimize(module, machine)
+        self._engine = binding.create_mcjit_compiler(module, machine)
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return self._engine.get_function_address(name)
