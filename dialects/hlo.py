@@ -13,6 +13,7 @@ from xdsl_hlo.dialects.instruction import *
 from xdsl_hlo.dialects.linear import *
 from xdsl_hlo.dialects.module import *
 from xdsl_hlo.dialects.movement import *
+from xdsl_hlo.dialects.opaque import *
 from xdsl_hlo.dialects.reductions import *
 from xdsl_hlo.dialects.schedule import *
 from xdsl_hlo.dialects.shapes import *

@@ -72,10 +72,12 @@ class Instruction(IRDLOperation):
         *inputs: Instruction,
         shape: AnyShape | None = None,
         name: str = "",
-        body: ComputationOp | None = None,
+        body: ComputationOp | str | None = None,
         **values: Any,
     ) -> Self:
         """Build the op from plain Python values, and infer or check its shape."""
+        if isinstance(body, str):  # a while names its body, where a fusion holds it
+            values["body"], body = body, None
         op = cls.create(
             operands=[operand.results[0] for operand in inputs],
             result_types=[type_of(shape)] if shape else [],

@@ -6,9 +6,10 @@ Every array is stored row-major. The layouts that HLO text shows are notes on in
 from __future__ import annotations
 
 import math
+import typing
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -22,7 +23,7 @@ MAX_RANK = 32
 MAX_ELEMENTS = 2**48
 
 Dims: TypeAlias = tuple[int, ...]
-Kind: TypeAlias = Literal["pred", "signed", "unsigned", "float", "complex", "token"]
+Kind: TypeAlias = typing.Literal["pred", "signed", "unsigned", "float", "complex", "token"]
 
 
 @irdl_attr_definition

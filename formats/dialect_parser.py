@@ -1,0 +1,64 @@
+"""The dialect's own text, through xDSL's parser, with every error at a line and a column."""
+
+from typing import NoReturn
+
+from xdsl.context import Context
+from xdsl.dialects import get_all_dialects
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.parser import Parser
+from xdsl.utils.exceptions import ParseError
+
+from xdsl_hlo.dialects import hlo
+from xdsl_hlo.formats.scanner import place
+
+
+class _LocatingParser(Parser):
+    def __init__(self, context: Context, content: bytes, source: str):
+        self.offsets: dict[Operation | None, int] = {}
+        super().__init__(context, content, source)
+
+    def parse_operation(self) -> Operation:
+        start = self.pos
+        op = super().parse_operation()
+        self.offsets[op] = start
+        return op
+
+
+def _full_context() -> Context:
+    """An hlo.module may stand inside another compiler's IR."""
+    context = Context()
+    for name, load in get_all_dialects().items():
+        context.register_dialect(name, load)
+    context.load_dialect(hlo.HLO)
+    return context
+
+
+def parse_dialect(text: str, source: str, context: Context | None, verify: bool) -> ModuleOp:
+    content = text.encode()
+
+    def fail(offset: int, cause: str) -> NoReturn:
+        position = len(content[:offset].decode(errors="ignore"))
+        raise hlo.HloError(f"{place(text, source, position)}: {cause}") from None
+
+    # On malformed input xDSL raises much besides its own errors, from ValueError to AssertionError.
+    parser = None
+    try:
+        parser = _LocatingParser(context or _full_context(), content, source)
+        module = parser.parse_module()
+    except ParseError as error:
+        fail(error.span.start, error.msg)
+    except RecursionError:
+        fail(parser.pos if parser else 0, "nested too deeply")
+    except Exception as error:
+        fail(parser.pos if parser else 0, describe(error))
+    for op in module.walk(region_first=True) if verify else ():
+        try:
+            op.verify(verify_nested_ops=False)
+        except Exception as error:
+            fail(parser.offsets.get(getattr(error, "op", None), parser.offsets.get(op, 0)), describe(error))
+    return module
+
+
+def describe(error: BaseException) -> str:
+    return str(error).strip() or f"malformed input ({type(error).__name__})"
