@@ -27,6 +27,13 @@ POINTER: Type = ir.PointerType()
 VOID: Type = ir.VoidType()
 
 
+class Spelled(ir.FormattedConstant):
+    """A constant given as LLVM text. llvmlite would repeat the text for each lane of a vector."""
+
+    def __init__(self, type: Type, text: str):
+        self.type, self.constant = type, text
+
+
 def memory_type(element: hlo.Element) -> Type:
     floats = {hlo.F32: ir.FloatType(), hlo.F64: ir.DoubleType()}
     return floats.get(element) or ir.IntType(8 * element.bytes)
@@ -51,7 +58,7 @@ def scalar_of(type: Type) -> Type:
 def constant(type: Type, number: float) -> Value:
     """The same number in every lane."""
     scalar = ir.Constant(scalar_of(type), number)
-    return ir.FormattedConstant(type, f"splat ({scalar})") if isinstance(type, ir.VectorType) else scalar
+    return Spelled(type, f"splat ({scalar})") if isinstance(type, ir.VectorType) else scalar
 
 
 def i64(number: int | Value) -> Value:
@@ -64,7 +71,7 @@ def literal(element: hlo.Element, data: bytes, lanes: int = 1) -> Value:
     bits = int.from_bytes(data, "little")
     is_float = element in (hlo.F32, hlo.F64)
     text = f"bitcast (i{element.bits} {bits} to {scalar})" if is_float else str(bits)
-    return ir.FormattedConstant(vector_of(scalar, lanes), text if lanes == 1 else f"splat ({scalar} {text})")
+    return Spelled(vector_of(scalar, lanes), text if lanes == 1 else f"splat ({scalar} {text})")
 
 
 def integers(type: Type, numbers: Sequence[int]) -> Value:
@@ -90,8 +97,8 @@ def splat(b: IRBuilder, x: Value, lanes: int) -> Value:
         return x
     type = ir.VectorType(x.type, lanes)
     if isinstance(x, ir.Constant):
-        return ir.FormattedConstant(type, f"splat ({x})")
-    first = b.insert_element(ir.FormattedConstant(type, "poison"), x, ir.Constant(I32, 0))
+        return Spelled(type, f"splat ({x})")
+    first = b.insert_element(Spelled(type, "poison"), x, ir.Constant(I32, 0))
     return shuffle(b, first, [0] * lanes)
 
 
