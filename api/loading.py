@@ -1,0 +1,37 @@
+"""Reading modules, and running them without compiling."""
+
+from typing import Any, TypeAlias
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.utils.exceptions import VerifyException
+
+from xdsl_hlo.dialects import hlo
+from xdsl_hlo.evaluator import interpreter
+from xdsl_hlo.formats import reader
+
+Program: TypeAlias = str | bytes | Operation
+
+
+def parse(text: str | bytes, source: str = "<text>") -> ModuleOp:
+    """Read HLO text, StableHLO text or the `hlo` dialect. Errors call the text `source`."""
+    return reader.read(text, source)
+
+
+def private_module(program: Program) -> hlo.HloModuleOp:
+    """The program as a verified module that is ours to change."""
+    if isinstance(program, str | bytes):
+        return hlo.only_module(parse(program))
+    if not isinstance(program, Operation):
+        raise hlo.HloError(f"expected text or a module, not {type(program).__name__}")
+    module = hlo.only_module(program)
+    try:
+        module.verify()
+    except VerifyException as error:
+        raise hlo.HloError(str(error)) from None
+    return module.clone()
+
+
+def evaluate(program: Program, *arrays: Any, **options: Any) -> Any:
+    """Run a program with NumPy, one instruction at a time. It takes `infeed`, `outfeed` and `custom_calls`."""
+    return interpreter.evaluate(private_module(program), *arrays, **options)
