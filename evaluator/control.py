@@ -66,7 +66,6 @@ def outfeed(evaluator: Evaluator, op: hlo.OutfeedOp, value: Value, _: Array) -> 
 def custom_call(evaluator: Evaluator, op: hlo.CustomCallOp, *operands: Value) -> Value:
     from xdsl_hlo.evaluator.custom_calls import resolve
 
-    # The function gets copies, since it may write to them or keep them.
-    results = resolve(op, evaluator.custom_calls)(*(leaf.copy() for leaf in flatten(operands)))
+    results = resolve(op, evaluator.custom_calls)(flatten(operands))
     leaves = checked_leaves(hlo.TupleShape(op.any_shape.leaves), results, f"the result of %{op.id}")
     return unflatten(op.any_shape, [leaf.copy() for leaf in leaves])

@@ -57,6 +57,10 @@ def _merge_network(dims: hlo.Dims, precedes: Callable[[Array, Array], Array]) ->
 
 @semantics(hlo.TopKOp)
 def topk(_: Evaluator, op: hlo.TopKOp, x: Array) -> Value:
-    keys = ~total_order(x) if op.largest.data else total_order(x)
-    order = np.argsort(keys, kind="stable")[..., : op.k.data]
+    return top_k(x, op.k.data, op.largest.data)
+
+
+def top_k(x: Array, k: int, largest: bool) -> tuple[Array, Array]:
+    keys = ~total_order(x) if largest else total_order(x)
+    order = np.argsort(keys, kind="stable")[..., :k]
     return np.take_along_axis(x, order, -1), order.astype(np.int32)
