@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import inspect
 import json
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -25,6 +26,9 @@ MARKERS = frozenset(
     {"Sharding", "LayoutConstraint", "annotate_device_placement", "MoveToHost", "MoveToDevice"}
     | {"xla.sdy.FuncResultSharding", "xla.sdy.PropagationBarrier"}
 )
+
+# Gives a fresh u64[2] each time it runs. `rng` expands into it.
+SEED_TARGET = "xdsl_hlo.random_seed"
 
 _POINTERS = ctypes.POINTER(ctypes.c_void_p)
 _C_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int, _POINTERS, _POINTERS)
@@ -124,6 +128,8 @@ def _built_in(op: hlo.CustomCallOp, where: str) -> Function:
     operands = [leaf for operand in op.inputs for leaf in operand.any_shape.leaves]
     if name in MARKERS:
         return lambda *arrays: arrays
+    if name == SEED_TARGET:
+        return lambda *_: np.frombuffer(os.urandom(16), np.uint64)
     if name == "TopK":
         if len(operands) != 1 or len(shapes) != 2 or not (operands[0].rank and shapes[0].rank):
             raise hlo.HloError(f"{where} takes an array to its largest values and their indices")

@@ -1,0 +1,74 @@
+"""Ops that apply a scalar computation: map, and reductions of small floats."""
+
+from collections.abc import Sequence
+
+from xdsl_hlo.dialects import hlo
+from xdsl_hlo.passes.expand.formulas import Formulas, at_least_f32
+
+# From a scalar to a scalar, these change nothing.
+_FORWARDING = (hlo.CopyOp, hlo.ReshapeOp, hlo.BroadcastOp, hlo.TransposeOp)
+_CALLS = (hlo.CallOp, hlo.FusionOp)
+_AT_EACH_INDEX = (hlo.Elementwise, hlo.BitcastConvertOp, hlo.TupleOp, hlo.GetTupleElementOp)
+
+
+def map_op(b: Formulas, op: hlo.MapOp) -> hlo.Instruction:
+    """Run the computation's ops on whole arrays where they allow it, and else loop over the elements."""
+    (callee,), shape = op.callees(), op.shape
+    if _runs_on_arrays(callee):
+        return _inline(b, callee, op.inputs, shape.dims)
+
+    def step(
+        b: Formulas, i: hlo.Instruction, result: hlo.Instruction, *arrays: hlo.Instruction
+    ) -> hlo.Instruction:
+        scalars = [b.reshape(b.dynamic_slice(x, 0, i, 1), ()) for x in arrays]
+        value = b(hlo.CallOp, *scalars, shape=shape.with_dims(()), to_apply=callee.id)
+        return b.update_slice(result, b.reshape(value, [1]), 0, i)
+
+    flat = [b.reshape(x, [shape.size]) for x in op.inputs]
+    return b.reshape(b.loop(shape.size, step, b.full(shape.with_dims([shape.size]), 0), *flat), shape.dims)
+
+
+def _runs_on_arrays(computation: hlo.ComputationOp) -> bool:
+    return all(
+        isinstance(op, (hlo.ParameterOp, hlo.ConstantOp, *_FORWARDING, *_CALLS, *_AT_EACH_INDEX))
+        and not any(leaf.rank for leaf in op.any_shape.leaves)
+        and all(map(_runs_on_arrays, op.callees()))
+        for op in computation.instructions
+    )
+
+
+def _inline(
+    b: Formulas, computation: hlo.ComputationOp, arguments: Sequence[hlo.Instruction], dims: hlo.Dims
+) -> hlo.Instruction:
+    lifted: dict[hlo.Instruction, hlo.Instruction] = {}
+    for op in computation.instructions:
+        inputs = [lifted[x] for x in op.inputs]
+        if isinstance(op, hlo.ParameterOp):
+            lifted[op] = arguments[op.number.data]
+        elif isinstance(op, hlo.ConstantOp):
+            lifted[op] = b.broadcast(b.copy(op, []), dims)
+        elif isinstance(op, _FORWARDING):
+            lifted[op] = inputs[0]
+        elif isinstance(op, _CALLS):
+            lifted[op] = _inline(b, op.callees()[0], inputs, dims)
+        elif isinstance(op, hlo.TupleOp):
+            lifted[op] = b.tuple(inputs)
+        elif isinstance(op, hlo.GetTupleElementOp):
+            lifted[op] = b.item(inputs[0], op.index.data)
+        else:
+            lifted[op] = b.copy(op, inputs, op.shape.with_dims(dims))
+            lifted[op].metadata = op.metadata or (b.origin.metadata if b.origin else None)
+    return lifted[computation.root]
+
+
+def accumulate_in_f32(b: Formulas, op: hlo.Reduction) -> hlo.Instruction | None:
+    """A bf16 sum that rounds after each step stops growing at 256 times its terms."""
+    element = op.inputs[0].shape.element
+    if at_least_f32(element) is element:
+        return None
+    kind = hlo.simple_combiner(op.callees()[0])
+    if kind is None or kind not in (hlo.AddOp, hlo.MultiplyOp):
+        return None
+    wide = b.copy(op, [b.convert(x, hlo.F32) for x in op.inputs], op.shape.with_element(hlo.F32))
+    wide.set(to_apply=b.combiner(kind, hlo.F32))
+    return b.convert(wide, element)
