@@ -1,7 +1,9 @@
-"""StableHLO to HLO text, by jaxlib's converter. Its private names are used here and nowhere else."""
+"""StableHLO to HLO text, and what else we need of JAX's private names, which move between releases."""
 
 import re
+from collections.abc import Callable, Hashable
 from importlib import import_module
+from typing import Any
 
 from xdsl_hlo.dialects.errors import HloError
 
@@ -22,3 +24,17 @@ def stablehlo_to_hlo(text: str, source: str = "<text>") -> str:
     options.print_large_constants = options.print_metadata = options.print_backend_config = True
     options.print_control_dependencies = True
     return module.to_string(options)
+
+
+def host_callbacks(lowered: Any) -> list[Callable[..., Any]]:
+    """The Python functions that a lowered program calls, by their `index`."""
+    return list(lowered._lowering.compile_args["host_callbacks"])
+
+
+def token_count(lowered: Any) -> int:
+    return len(lowered._lowering.compile_args["ordered_effects"])
+
+
+def trace_settings() -> Callable[[], Hashable]:
+    """The function that gives those of JAX's settings that change a trace, such as 64-bit mode."""
+    return import_module("jax._src.config").trace_context
