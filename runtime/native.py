@@ -1,5 +1,6 @@
 """From LLVM IR to machine code in this process."""
 
+import weakref
 from functools import cache
 from typing import Any
 
@@ -27,6 +28,12 @@ def optimize(module: Any, machine: Any) -> None:
     builder.getModulePassManager().run(module, builder)
 
 
+def _close_in_order(engine: Any, context: Any) -> None:
+    """Left to the garbage collector, the context may go first, and take the engine's module with it."""
+    engine.close()
+    context.close()
+
+
 class NativeCode:
     """A compiled LLVM module. Its functions stay valid for as long as this object lives."""
 
@@ -40,6 +47,7 @@ class NativeCode:
         optimize(module, machine)
         self._engine = binding.create_mcjit_compiler(module, machine)
         self._engine.finalize_object()
+        weakref.finalize(self, _close_in_order, self._engine, self._context).atexit = False
 
     def address(self, name: str) -> int:
         return self._engine.get_function_address(name)
