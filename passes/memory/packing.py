@@ -1,0 +1,101 @@
+"""Offsets for buffers with known lifetimes, such that no two live ones overlap."""
+
+from bisect import bisect
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xdsl_hlo.analysis.heap import Heap, Lifetime
+
+# A packing this close to the peak of live bytes is good enough, unless the caller has a goal.
+TOLERANCE = 1.02
+# How many buffers the search may place in all, and the most for which it is tried: it is quadratic.
+PLACEMENTS = 12_000
+SEARCH_BUFFERS = 20_000
+
+
+class Packing(NamedTuple):
+    size: int
+    offsets: list[int]
+
+
+def pack(heap: Heap, goal: int | None = None) -> Packing:
+    """The first packing that is at most `goal` bytes, or else the smallest of a fixed series."""
+    enough = heap.peak * TOLERANCE if goal is None else max(heap.peak, min(goal, heap.peak * TOLERANCE))
+    best = _packing(heap.lifetimes, _in_time_order(heap.lifetimes))
+    if best.size > enough and len(heap.lifetimes) <= SEARCH_BUFFERS:
+        for packing in _search(heap):
+            best = min(best, packing, key=lambda found: found.size)
+            if best.size <= enough:
+                break
+    return best
+
+
+def _packing(lifetimes: Sequence[Lifetime], offsets: list[int]) -> Packing:
+    return Packing(max((offset + x.size for offset, x in zip(offsets, lifetimes)), default=0), offsets)
+
+
+def _in_time_order(lifetimes: Sequence[Lifetime]) -> list[int]:
+    """Allocate as a program would: the hole that fits best, and of those the one freed last, which is warm."""
+    offsets = [0] * len(lifetimes)
+    ending = sorted(range(len(lifetimes)), key=lambda number: -lifetimes[number].last)
+    holes: list[tuple[int, int, int]] = []  # start, end, and the step that freed it
+    top = 0
+    for number, lifetime in enumerate(lifetimes):
+        while (dead := lifetimes[ending[-1]]).last < lifetime.first:
+            start = offsets[ending.pop()]
+            end, at = start + dead.size, bisect(holes, (start,))
+            if at < len(holes) and holes[at][0] == end:
+                end = holes.pop(at)[1]
+            if at and holes[at - 1][1] == start:
+                start = holes.pop(at := at - 1)[0]
+            holes.insert(at, (start, end, dead.last))
+        size = lifetime.size
+        fitting = [
+            (end - start, -step, at) for at, (start, end, step) in enumerate(holes) if end - start >= size
+        ]
+        if fitting:
+            start, end, step = holes.pop(at := min(fitting)[2])
+            if start + size < end:
+                holes.insert(at, (start + size, end, step))
+        else:
+            start = holes.pop()[0] if holes and holes[-1][1] == top else top
+            top = start + size
+        offsets[number] = start
+    return offsets
+
+
+def _search(heap: Heap) -> Iterator[Packing]:
+    """Place large or long-lived buffers first. Those that then stick out go earlier in the next round."""
+    lifetimes = heap.lifetimes
+    sizes = np.array([float(x.size) for x in lifetimes])
+    spans = np.array([x.last - x.first + 1.0 for x in lifetimes])
+    priorities = [sizes * spans**0.01, sizes * spans, sizes**0.01 * spans]
+    for attempt in range(min(60, max(len(priorities), PLACEMENTS // len(lifetimes)))):
+        priority = priorities[attempt % len(priorities)]
+        offsets = _lowest_first(lifetimes, np.argsort(-priority, kind="stable").tolist())
+        yield _packing(lifetimes, offsets)
+        priority[np.array(offsets) + sizes > heap.peak] *= 2.1
+
+
+def _lowest_first(lifetimes: Sequence[Lifetime], order: list[int]) -> list[int]:
+    """Give each buffer in turn the lowest offset that is free for its whole life."""
+    offsets = [0] * len(lifetimes)
+    # The buffers placed so far, by offset: first step, last step, start and end.
+    placed = np.zeros((4, len(order)), np.int64)
+    for count, number in enumerate(order):
+        lifetime = lifetimes[number]
+        firsts, lasts, starts, ends = placed[:, :count]
+        live = (firsts <= lifetime.last) & (lasts >= lifetime.first)
+        offset = 0
+        if len(tops := np.maximum.accumulate(ends[live])):
+            gaps = starts[live]
+            gaps[1:] -= tops[:-1]
+            at = int((gaps >= lifetime.size).argmax())
+            offset = int(tops[-1] if gaps[at] < lifetime.size else tops[at - 1] if at else 0)
+        offsets[number] = offset
+        at = starts.searchsorted(offset, "right")
+        placed[:, at + 1 : count + 1] = placed[:, at:count]
+        placed[:, at] = lifetime.first, lifetime.last, offset, offset + lifetime.size
+    return offsets
