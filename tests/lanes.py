@@ -1,11 +1,14 @@
-"""Running scalar semantics natively, a chosen number of lanes at a time."""
+"""Running scalar semantics and single kernels natively, at a chosen number of lanes."""
 
 import ctypes
+import mmap
 
 import numpy as np
 from llvmlite import ir
 
+from xdsl_hlo.analysis.sorting import scratch_bytes
 from xdsl_hlo.lowering import emit
+from xdsl_hlo.lowering.cpu.kernel import Kernel
 from xdsl_hlo.lowering.cpu.threads import enter_flush_mode, leave_flush_mode
 from xdsl_hlo.runtime.native import NativeCode
 
@@ -42,3 +45,45 @@ class Loops:
             return buffers[0][:size]
 
         return run
+
+
+def emit_kernel(module, emit_op, op, target):
+    """Define `void name(ptr scratch, i64 part, ptr operand..., ptr result...)` and give its name."""
+    count, name = len(op.inputs), f"kernel{len(module.globals)}"
+    parameters = [emit.POINTER, emit.I64] + [emit.POINTER] * (count + len(op.any_shape.leaves))
+    function = ir.Function(module, ir.FunctionType(emit.VOID, parameters), name)
+    b, (scratch, part, *pointers) = ir.IRBuilder(function.append_basic_block()), function.args
+    saved = enter_flush_mode(b)
+    emit_op(Kernel(b, target, pointers[:count], pointers[count:], scratch, part, target.threads), op)
+    leave_flush_mode(b, saved)
+    b.ret_void()
+    return name
+
+
+def guarded(size):
+    """Junk bytes that end where a page that cannot be touched begins."""
+    usable = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, usable + mmap.PAGESIZE), np.uint8)
+    memory[:] = 0xA5
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + usable), mmap.PAGESIZE, 0) == 0
+    return memory[usable - size : usable]
+
+
+def kernel_runner(emit_op, op, target):
+    """One op's kernel as a function of arrays. Its parts run in turn."""
+    module = ir.Module()
+    name = emit_kernel(module, emit_op, op, target)
+    code = NativeCode(str(module))
+
+    def run(*arrays):
+        shapes = [*(x.shape for x in op.inputs), *op.any_shape.leaves]
+        buffers = [guarded(shape.bytes).view(shape.element.dtype).reshape(shape.dims) for shape in shapes]
+        for buffer, array in zip(buffers, arrays):
+            buffer[...] = array
+        call = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (2 + len(buffers)))(code.address(name))
+        for part in range(target.threads):
+            scratch = guarded(scratch_bytes(op, target))
+            call(scratch.ctypes.data, part, *(x.ctypes.data for x in buffers))
+        return buffers[len(arrays) :]
+
+    return run
