@@ -23,7 +23,7 @@ PASSES = simplify.PASSES | expand.PASSES | tiling.PASSES | fusion.PASSES | memor
 
 UNIVERSE = Universe(
     all_dialects=_lazy({"hlo": "dialects.hlo:HLO"}),
-    all_passes=_lazy(PASSES),
+    all_passes=_lazy(PASSES | {"hlo-cpu-pipeline": "passes.pipelines:CpuPipeline"}),
     all_frontends=_lazy({"hlo": "formats.driver:HloFrontend"}),
     all_targets=_lazy({"hlo": "formats.driver:HloTarget", "hlo-llvm": "lowering.cpu.target:LlvmTarget"}),
 )

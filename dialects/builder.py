@@ -57,7 +57,7 @@ class Builder:
             block.add_op(op)
         return op
 
-    def __call__(self, kind: type[Op], *inputs: Instruction, name: str = "", **properties: Any) -> Op:
+    def __call__(self, kind: type[Op], /, *inputs: Instruction, name: str = "", **properties: Any) -> Op:
         op = kind.make(*inputs, name=self.module.names.fresh(name or kind.opcode()), **properties)
         if self.origin is not None and op.metadata is None:
             op.metadata = self.origin.metadata

@@ -14,7 +14,9 @@ MAX_STRIDE = 4
 BLOCK_SIZES = (4, 8, 16)
 
 
-def load_strided(b: IRBuilder, first: Value, element: hlo.Element, lanes: int, stride: int, may_overrun: bool) -> Value:
+def load_strided(
+    b: IRBuilder, first: Value, element: hlo.Element, lanes: int, stride: int, may_overrun: bool
+) -> Value:
     """`may_overrun` allows reading up to where one more lane would be, which keeps the loads whole."""
     if stride == 1:
         return emit.load(b, first, element, lanes)
@@ -40,14 +42,24 @@ def _pointers(b: IRBuilder, base: Value, element: hlo.Element, offsets: Value) -
 def gather(b: IRBuilder, base: Value, element: hlo.Element, offsets: Value) -> Value:
     lanes, pointers = emit.lanes_of(offsets), _pointers(b, base, element, offsets)
     type = emit.vector_of(emit.memory_type(element), lanes)
-    arguments = pointers, ir.Constant(I32, 1), emit.constant(emit.vector_of(I1, lanes), 1), emit.constant(type, 0)
+    arguments = (
+        pointers,
+        ir.Constant(I32, 1),
+        emit.constant(emit.vector_of(I1, lanes), 1),
+        emit.constant(type, 0),
+    )
     value = emit.intrinsic(b, "masked.gather", *arguments, result=type, overloads=[type, pointers.type])
     return emit.from_memory(b, value, element)
 
 
 def scatter(b: IRBuilder, base: Value, element: hlo.Element, offsets: Value, value: Value) -> None:
     value, pointers = emit.to_memory(b, value, element), _pointers(b, base, element, offsets)
-    arguments = value, pointers, ir.Constant(I32, 1), emit.constant(emit.vector_of(I1, emit.lanes_of(value)), 1)
+    arguments = (
+        value,
+        pointers,
+        ir.Constant(I32, 1),
+        emit.constant(emit.vector_of(I1, emit.lanes_of(value)), 1),
+    )
     emit.intrinsic(b, "masked.scatter", *arguments, result=VOID, overloads=[value.type, pointers.type])
 
 
@@ -57,5 +69,9 @@ def transpose(b: IRBuilder, vectors: Sequence[Value]) -> Sequence[Value]:
     low = [lane for i in range(half) for lane in (i, size + i)]
     high = [lane + half for lane in low]
     for _ in range(half.bit_length()):
-        vectors = [emit.shuffle(b, vectors[i], lanes, vectors[half + i]) for i in range(half) for lanes in (low, high)]
+        vectors = [
+            emit.shuffle(b, vectors[i], lanes, vectors[half + i])
+            for i in range(half)
+            for lanes in (low, high)
+        ]
     return vectors

@@ -97,7 +97,7 @@ def splat(b: IRBuilder, x: Value, lanes: int) -> Value:
         return x
     type = ir.VectorType(x.type, lanes)
     if isinstance(x, ir.Constant):
-        return Spelled(type, f"splat ({x})")
+        return Spelled(type, f"splat ({x.type} {x.get_reference()})")
     first = b.insert_element(Spelled(type, "poison"), x, ir.Constant(I32, 0))
     return shuffle(b, first, [0] * lanes)
 
@@ -129,6 +129,13 @@ def declare(module: Any, name: str, result: Type, parameters: Sequence[Type]) ->
     if name not in module.globals:
         ir.Function(module, ir.FunctionType(result, parameters), name)
     return module.globals[name]
+
+
+def call_pointer(b: IRBuilder, pointer: Value, result: Type, *arguments: Value) -> Value:
+    """llvmlite cannot tell a function's type from an opaque pointer, so a stand-in carries it."""
+    callee: Value = Spelled(POINTER, pointer.get_reference())
+    callee.function_type = ir.FunctionType(result, [argument.type for argument in arguments])
+    return b.call(callee, arguments)
 
 
 def type_suffix(type: Type) -> str:

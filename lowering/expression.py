@@ -106,7 +106,9 @@ Steps: TypeAlias = Generator[tuple[hlo.Instruction, Position], Node, Any]
 class Graph:
     """Builds nodes, each distinct one once. `nodes` lists operands before their users."""
 
-    def __init__(self) -> None:
+    def __init__(self, product_scope: Position = ()) -> None:
+        # Counted into a product's position, so that nothing that uses it is hoisted above its loop.
+        self.product_scope = product_scope
         self._nodes: dict[tuple[Any, ...], Node] = {}
         self._known: dict[tuple[hlo.Instruction, Position], Node] = {}
 
@@ -155,7 +157,9 @@ def _leaf(graph: Graph, op: hlo.Instruction, position: Position) -> Steps:
     shape = op.shape
     match op:
         case hlo.ParameterOp():
-            return graph.node(Load, shape.element, op.number.data, shape.size, linearize(position, shape.dims))
+            return graph.node(
+                Load, shape.element, op.number.data, shape.size, linearize(position, shape.dims)
+            )
         case hlo.ConstantOp() if shape.size == 1:
             return graph.node(Literal, shape.element, op.array().tobytes())
         case hlo.EmptyOp():
@@ -163,7 +167,7 @@ def _leaf(graph: Graph, op: hlo.Instruction, position: Position) -> Steps:
         case hlo.IotaOp():
             return graph.node(Counter, shape.element, position[op.iota_dimension.data])
         case hlo.DotOp():
-            return graph.node(Product, shape.element, position)
+            return graph.node(Product, shape.element, position + graph.product_scope)
         case _:
             raise hlo.HloError(f"the array constant %{op.id} must be an operand of its kernel")
 
@@ -305,7 +309,10 @@ def _gather(graph: Graph, op: hlo.GatherOp, at: Position) -> Steps:
 def _small_reduce(graph: Graph, op: hlo.ReduceOp, at: Position) -> Steps:
     operand, init = op.inputs
     total = yield init, ()
-    choices = [[Index(i) for i in range(size)] if d in op.dimensions.data else [] for d, size in enumerate(operand.shape.dims)]
+    choices = [
+        [Index(i) for i in range(size)] if d in op.dimensions.data else []
+        for d, size in enumerate(operand.shape.dims)
+    ]
     for d, index in zip(op.kept, at):
         choices[d] = [index]
     for position in itertools.product(*choices):

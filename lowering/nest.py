@@ -135,7 +135,9 @@ class Nest:
             return emit.integers(type, range(term.size))
         if isinstance(term, Division):
             dividend = self.index(term.dividend, _narrowest(term.dividend))
-            value = (b.urem if term.is_remainder else b.udiv)(dividend, emit.constant(dividend.type, term.divisor))
+            value = (b.urem if term.is_remainder else b.udiv)(
+                dividend, emit.constant(dividend.type, term.divisor)
+            )
         elif isinstance(term, Clamped):
             value = self.wide(term.source)
             if term.source.element.kind == "signed":
@@ -190,7 +192,9 @@ class Nest:
                 return emit.literal(node.element, node.bytes)
             case Counter():
                 type = _narrowest(node.index)
-                return scalar.convert(b, self.index(node.index, type), hlo.ELEMENTS[f"s{type.width}"], node.element)
+                return scalar.convert(
+                    b, self.index(node.index, type), hlo.ELEMENTS[f"s{type.width}"], node.element
+                )
             case Choose():
                 return b.select(self._none_negative(node.tests), *operands)
             case Apply(function=hlo.ComputationOp() as computation):
@@ -219,7 +223,9 @@ class Nest:
             first = address.without(lane)
             if node.in_bounds and abs(stride) <= access.MAX_STRIDE:
                 may_overrun = address.high + abs(stride) <= node.size
-                return access.load_strided(b, self.pointer(base, element, first), element, lane.size, stride, may_overrun)
+                return access.load_strided(
+                    b, self.pointer(base, element, first), element, lane.size, stride, may_overrun
+                )
             if node.in_bounds and (row := self._block_row(first, lane)):
                 return self._load_transposed(node, first, row, stride)
             if stride == 1:
@@ -230,7 +236,13 @@ class Nest:
             offset = b.select(self._in_bounds(node), offset, emit.constant(offset.type, 0))
         if lane:
             return access.gather(b, base, element, offset)
-        return emit.load(b, self.pointer(base, element, address) if node.in_bounds else emit.address(b, base, element, offset), element)
+        return emit.load(
+            b,
+            self.pointer(base, element, address)
+            if node.in_bounds
+            else emit.address(b, base, element, offset),
+            element,
+        )
 
     def _in_bounds(self, node: Load) -> Value:
         tests = (node.address, Index(node.size - 1) - node.address)
@@ -248,7 +260,10 @@ class Nest:
         block = emit.stack_slot(b, emit.memory_type(element), size * size)
         with self._hoisted(corner.variables):
             base = self._inputs[node.number]
-            columns = [emit.load(b, self.pointer(base, element, corner + i * stride), element, size) for i in range(size)]
+            columns = [
+                emit.load(b, self.pointer(base, element, corner + i * stride), element, size)
+                for i in range(size)
+            ]
             for i, vector in enumerate(access.transpose(b, columns)):
                 emit.store(b, vector, emit.address(b, block, element, i * size), element)
         return emit.load(b, self.pointer(block, element, Index.of(row) * size), element, size)

@@ -86,7 +86,9 @@ class Space(Generic[Group]):
             indices = self._merge(self.variables(group), indices)
         return found if len(self.groups) == count else probe(self.position)
 
-    def _replace(self, old: Sequence[Variable], new: Sequence[Variable], values: dict[Variable, Index]) -> None:
+    def _replace(
+        self, old: Sequence[Variable], new: Sequence[Variable], values: dict[Variable, Index]
+    ) -> None:
         groups: dict[Variable, Group] = {}
         for variable, group in self.groups.items():
             groups |= dict.fromkeys(new if variable in old else [variable], group)
@@ -111,5 +113,8 @@ class Space(Generic[Group]):
                 merged = variables[-1] = Variable(0, outer.size * inner.size - 1)
                 values = dict(zip((outer, inner), divmod(Index.of(merged), inner.size)))
                 self._replace([outer, inner], [merged], values)
-                indices = [i.without(outer).without(inner) + Index(0, {merged: i.terms.get(inner, 0)}) for i in indices]
+                indices = [
+                    i.without(outer).without(inner) + Index(0, {merged: i.terms.get(inner, 0)})
+                    for i in indices
+                ]
         return indices

@@ -94,14 +94,18 @@ class _Contraction:
             graph.read(self.dot.inputs[side], self._operand_position(side, product.position, position[rank:]))
         writes = writes_at(graph, self.outputs, self.dims, position[:rank])
         # Loops may merge across the dot's dimensions, so long as the operands' addresses allow it.
-        return Probe([node for node in graph.nodes if node is not product], [write.address for write in writes])
+        return Probe(
+            [node for node in graph.nodes if node is not product], [write.address for write in writes]
+        )
 
     def _choose_shared(self) -> Variable | None:
         """Threads that share rows each pack every panel, which only matters if they have few rows."""
         plan = self.plan
         rows, panels = {plan.row: plan.tiles}, {plan.column: plan.column.size // self.width}
         many_rows = plan.tiles * plan.rows >= 256 * self.kernel.parts
-        trips = {variable: variable.size for variable in self.outer} | (rows | panels if many_rows else panels | rows)
+        trips = {variable: variable.size for variable in self.outer} | (
+            rows | panels if many_rows else panels | rows
+        )
         return loop_plan.choose_shared(trips, self.kernel.parts)
 
     def _share(self, variable: Variable, count: int) -> tuple[Value, Value]:
@@ -116,7 +120,9 @@ class _Contraction:
         with ExitStack() as loops:
             bound = {v: loops.enter_context(nest.loop(v.size, *self._share(v, v.size))) for v in self.outer}
             for piece in loop_plan.pieces(plan.column.size, self.width):
-                share = self.kernel.share if self.shared is plan.column and plan.column is not plan.row else None
+                share = (
+                    self.kernel.share if self.shared is plan.column and plan.column is not plan.row else None
+                )
                 with open_piece(nest, piece, share) as first:
                     is_packed = pack or piece.lanes % self.lanes > 0
                     panel = _Panel(bound, first, piece.lanes, Index(), self.block, is_packed)
@@ -131,7 +137,9 @@ class _Contraction:
 
     def _blocked_sums(self, panel: _Panel) -> None:
         b, nest, plan = self.b, self.nest, self.plan
-        partial = emit.address(b, self.kernel.scratch, self.element, panel_elements(self.dot, self.kernel.target)[0])
+        partial = emit.address(
+            b, self.kernel.scratch, self.element, panel_elements(self.dot, self.kernel.target)[0]
+        )
         chunk, tile_size = CHUNK_ROWS // plan.rows, plan.rows * self.width
 
         @contextmanager
@@ -143,7 +151,9 @@ class _Contraction:
         with nest.loop(plan.tiles, *self.tile_range, step=chunk) as first_tile:
             start = nest.index(first_tile)
             with tiles(start) as (_, offset), nest.loop(plan.rows) as row:
-                nest.store(partial, self.element, offset + row * self.width + nest.lanes(self.width), self._zero(1))
+                nest.store(
+                    partial, self.element, offset + row * self.width + nest.lanes(self.width), self._zero(1)
+                )
             with ExitStack() as loops:
                 bound = panel.bound | {v: loops.enter_context(nest.loop(v.size)) for v in self.outer_depth}
                 for piece in loop_plan.pieces(self.depth[0].size, self.block):
@@ -164,7 +174,9 @@ class _Contraction:
     def _at_terms(self, panel: _Panel, steps: Sequence[Index]) -> tuple[Bound, Index]:
         """The loops' values at some steps of the sum, and where the packed panel holds that step."""
         bound = panel.bound | dict(zip(self.depth, [panel.first_term + steps[0], *steps[1:]]))
-        return bound, linearize(steps, self._term_counts(panel)) * (-(-panel.width // self.lanes) * self.lanes)
+        return bound, linearize(steps, self._term_counts(panel)) * (
+            -(-panel.width // self.lanes) * self.lanes
+        )
 
     def _pack(self, panel: _Panel) -> None:
         if not panel.is_packed:
@@ -176,7 +188,9 @@ class _Contraction:
 
         def copy(steps: Sequence[Index], columns: Index) -> None:
             bound, offset = self._at_terms(panel, steps)
-            node = self._operand(Graph(), self.plan.vector_side, bound | {column: panel.first_column + columns})
+            node = self._operand(
+                Graph(), self.plan.vector_side, bound | {column: panel.first_column + columns}
+            )
             nest.store(self.kernel.scratch, self.element, offset + columns, nest.value(node))
 
         with ExitStack() as loops:
@@ -231,13 +245,13 @@ class _Contraction:
                 nest.store(sums, element, address, value)
 
     def _write_outputs(self, panel: _Panel, tile: Index, sums: Value, offset: Index) -> None:
-        b, nest, plan = self.b, self.nest, self.plan
+        nest, plan = self.nest, self.plan
         outer, first_new = self._rows_of(tile)
         first_row = self._first_row(first_new)
         repeated = nest.index(first_new - first_row)
         for piece in loop_plan.pieces(panel.width, math.gcd(self.width, 2 * self.lanes)):
             with nest.loop(plan.rows, repeated, i64(plan.rows)) as row, open_piece(nest, piece) as first:
-                columns, graph = first + nest.lanes(piece.lanes), Graph()
+                columns, graph = first + nest.lanes(piece.lanes), Graph((nest.bind(repeated, 0, plan.rows),))
                 place = {plan.row: first_row + row} | {plan.column: panel.first_column + columns}
                 position = self.space.at(panel.bound | outer | place)[: len(self.dims)]
                 writes = writes_at(graph, self.outputs, self.dims, position)

@@ -53,7 +53,9 @@ class Plan:
         return self.row_blocks * math.prod(variable.size for variable in self.outer_rows)
 
 
-def choose_plan(sides: Sequence[Side], addresses: Sequence[Index], depth: Sequence[Variable], lanes: int, target: Target) -> Plan:
+def choose_plan(
+    sides: Sequence[Side], addresses: Sequence[Index], depth: Sequence[Variable], lanes: int, target: Target
+) -> Plan:
     """The tile that takes the fewest cycles for each element of the result."""
     terms = math.prod(variable.size for variable in depth)
     plans: list[Plan] = []
@@ -67,7 +69,9 @@ def choose_plan(sides: Sequence[Side], addresses: Sequence[Index], depth: Sequen
                 outer = [variable for variable in other.free if variable is not row]
                 for rows, vectors in _tile_shapes(row.size, column.size, lanes, target):
                     step = _step_cycles(row.size, column.size, rows, vectors, lanes)
-                    plans.append(Plan(side, column, row, rows, vectors, outer, storing + packing + step * (terms + 4)))
+                    plans.append(
+                        Plan(side, column, row, rows, vectors, outer, storing + packing + step * (terms + 4))
+                    )
     return min(plans, key=lambda plan: plan.cycles)
 
 
@@ -90,7 +94,9 @@ def _step_cycles(row_count: int, columns: int, rows: int, vectors: int, lanes: i
     """Cycles for each element and term: two multiply-adds and two loads a cycle, with a latency of four."""
 
     def tile(vectors: int) -> float:
-        return max(rows * vectors / 2, (rows + vectors) / 2, 4) + 0.3 * vectors + 0.08 * rows if vectors else 0
+        return (
+            max(rows * vectors / 2, (rows + vectors) / 2, 4) + 0.3 * vectors + 0.08 * rows if vectors else 0
+        )
 
     panels, rest = divmod(-(-columns // lanes), vectors)
     return -(-row_count // rows) * (panels * tile(vectors) + tile(rest)) / (row_count * columns)

@@ -20,8 +20,11 @@ class Kernel:
 
     def share(self, count: int) -> tuple[Value, Value]:
         """The start and the end of this thread's share of `count` tasks."""
-        if self.parts == 1:
-            return i64(0), i64(count)
-        b, parts = self.b, i64(self.parts)
-        start = b.mul(self.part, i64(count))
-        return b.udiv(start, parts), b.udiv(b.add(start, i64(count)), parts)
+        return share(self.b, count, self.part, self.parts)
+
+
+def share(b: IRBuilder, count: int, part: Value, parts: int) -> tuple[Value, Value]:
+    if parts == 1:
+        return i64(0), i64(count)
+    start = b.mul(part, i64(count))
+    return b.udiv(start, i64(parts)), b.udiv(b.add(start, i64(count)), i64(parts))

@@ -34,7 +34,9 @@ def emit_loops(kernel: Kernel, fusion: hlo.FusionOp) -> None:
 
 
 @contextmanager
-def open_piece(nest: Nest, piece: Piece, share: Callable[[int], tuple[Value, Value]] | None = None) -> Generator[Index]:
+def open_piece(
+    nest: Nest, piece: Piece, share: Callable[[int], tuple[Value, Value]] | None = None
+) -> Generator[Index]:
     """Loop over a piece, or over a thread's share of it, and give the index of each vector's first lane."""
     with nest.loop(piece.count, *(share(piece.count) if share else ())) as step:
         yield step * piece.lanes + piece.start
@@ -68,7 +70,9 @@ class _LoopKernel:
         candidates = kept + reduced if self.sums.may_reorder else kept
         self.vector = vector = loop_plan.choose_vector(probe, candidates, reduced, lanes)
         others = [variable for variable in kept if variable is not vector]
-        self.block_rows = loop_plan.transposed_loop(probe, vector, others, lanes) if vector and not reduced else None
+        self.block_rows = (
+            loop_plan.transposed_loop(probe, vector, others, lanes) if vector and not reduced else None
+        )
         if vector and self.block_rows:
             lanes = loop_plan.block_size(vector, self.block_rows, lanes)
         elif vector:
@@ -79,7 +83,9 @@ class _LoopKernel:
         self.reduced = sorted(reduced, key=lambda variable: variable is vector)
         cuts = loop_plan.find_cuts(probe, self.kept + self.reduced)
         self.pieces = {
-            variable: loop_plan.pieces(variable.size, lanes if variable in innermost_last else 1, cuts[variable])
+            variable: loop_plan.pieces(
+                variable.size, lanes if variable in innermost_last else 1, cuts[variable]
+            )
             for variable in kept + reduced
         }
         shareable = self.kept[:-1] if self.block_rows else self.kept
@@ -122,7 +128,9 @@ class _LoopKernel:
         totals = [self.nest.value(init, lanes) for init in inits]
         if self.sums.may_reorder:
             partial = self._reduce(self.reduced, bound, lanes)
-            totals = self.sums.combine(totals, partial if self.vector in bound else self.sums.across_lanes(partial))
+            totals = self.sums.combine(
+                totals, partial if self.vector in bound else self.sums.across_lanes(partial)
+            )
         else:
             variables = [emit.Variable(self.kernel.b, total) for total in totals]
             self._reduce_in_order(self.reduced, bound, lanes, variables)
@@ -160,13 +168,19 @@ class _LoopKernel:
                 if len(steps) == 1:
                     values = term(i)
                 else:
-                    values = level(steps[1:], self.nest.index(i), emit.intrinsic(b, "umin", self.nest.index(i + steps[0]), stop))
+                    values = level(
+                        steps[1:],
+                        self.nest.index(i),
+                        emit.intrinsic(b, "umin", self.nest.index(i + steps[0]), stop),
+                    )
                 self.sums.accumulate(totals, values)
             return [total.get() for total in totals]
 
         return level(steps, i64(0), i64(count))
 
-    def _reduce_in_order(self, variables: Sequence[Variable], bound: Bound, lanes: int, totals: list[emit.Variable]) -> None:
+    def _reduce_in_order(
+        self, variables: Sequence[Variable], bound: Bound, lanes: int, totals: list[emit.Variable]
+    ) -> None:
         with ExitStack() as loops:
             inner = {variable: loops.enter_context(self.nest.loop(variable.size)) for variable in variables}
             self.sums.accumulate(totals, self._visit(bound | inner, lanes))
@@ -195,10 +209,15 @@ class _Sums:
         self._simple = [(kind, element) for kind, element in found if kind]
         # Other combiners see the elements in order, as under XLA: argmax then finds the first NaN.
         self.may_reorder = len(self._simple) == len(reduces)
-        self.has_float_sum = any(kind is hlo.AddOp and not element.is_integer for kind, element in self._simple)
+        self.has_float_sum = any(
+            kind is hlo.AddOp and not element.is_integer for kind, element in self._simple
+        )
 
     def identities(self, lanes: int) -> list[Value]:
-        return [emit.literal(element, hlo.identity(kind, element).tobytes(), lanes) for kind, element in self._simple]
+        return [
+            emit.literal(element, hlo.identity(kind, element).tobytes(), lanes)
+            for kind, element in self._simple
+        ]
 
     def accumulate(self, totals: Sequence[emit.Variable], values: list[Value]) -> None:
         for total, value in zip(totals, self.combine([total.get() for total in totals], values)):
@@ -220,7 +239,10 @@ class _Sums:
             return values
         order = [min(lane, have) for lane in range(lanes)] if have > 1 else [0] + [2] * (lanes - 1)
         pairs = zip(values, self.identities(max(have, 2)))
-        return [emit.shuffle(self.b, emit.splat(self.b, value, max(have, 2)), order, rest) for value, rest in pairs]
+        return [
+            emit.shuffle(self.b, emit.splat(self.b, value, max(have, 2)), order, rest)
+            for value, rest in pairs
+        ]
 
     def across_lanes(self, values: list[Value]) -> list[Value]:
         lanes = 1 << (emit.lanes_of(values[0]) - 1).bit_length()

@@ -63,10 +63,16 @@ def native_lanes(probe: Probe, target: Target) -> int:
     return max(1, min(32, target.vector_bytes // widest))
 
 
-def transposed_loop(probe: Probe, vector: Variable, others: Sequence[Variable], lanes: int) -> Variable | None:
+def transposed_loop(
+    probe: Probe, vector: Variable, others: Sequence[Variable], lanes: int
+) -> Variable | None:
     """The loop along which an operand is consecutive, where it is far apart along the vector."""
     for load in probe.nodes:
-        if isinstance(load, Load) and load.in_bounds and abs(load.address.stride(vector) or 0) > access.MAX_STRIDE:
+        if (
+            isinstance(load, Load)
+            and load.in_bounds
+            and abs(load.address.stride(vector) or 0) > access.MAX_STRIDE
+        ):
             for other in others:
                 if load.address.stride(other) == 1 and block_size(vector, other, lanes):
                     return other
@@ -86,7 +92,9 @@ def _access_cost(address: Index, variable: Variable, lanes: int, is_store: bool)
     return lanes * (2.5 if is_store else 1.5)
 
 
-def choose_vector(probe: Probe, candidates: Sequence[Variable], reduced: Sequence[Variable], lanes: int) -> Variable | None:
+def choose_vector(
+    probe: Probe, candidates: Sequence[Variable], reduced: Sequence[Variable], lanes: int
+) -> Variable | None:
     """The loop that takes the fewest instructions for each position, or None if scalars do."""
     loads = [node for node in probe.nodes if isinstance(node, Load)]
     arithmetic, summed = arithmetic_cost(probe) / 2, math.prod(variable.size for variable in reduced)
@@ -114,6 +122,9 @@ def choose_shared(trips: dict[Variable, int], parts: int) -> Variable | None:
     """The outermost loop that threads can share evenly, or else the one that comes closest."""
 
     def waste(variable: Variable) -> float:
-        return max(1.07, -(-trips[variable] // parts) * parts / max(1, trips[variable]) if trips[variable] else math.inf)
+        return max(
+            1.07,
+            -(-trips[variable] // parts) * parts / max(1, trips[variable]) if trips[variable] else math.inf,
+        )
 
     return min(trips, key=waste, default=None)

@@ -23,7 +23,6 @@ MUTEX, CONDITION, SLOT_BYTES = 128, 192, 256
 IDLE, OFFERED, TAKEN = range(3)
 
 RUN, WORK = "pool.run", "pool.work"
-TASK_TYPE = ir.FunctionType(VOID, [POINTER, I64])
 
 _PAUSES = 64  # between looks at the clock
 _YIELD_AFTER_NS, _SLEEP_AFTER_NS = 20_000, 150_000
@@ -144,16 +143,8 @@ def _run_share(b: IRBuilder, task: Value, arguments: Value, parts: Value, first:
     part = emit.Variable(b, first)
     with emit.forever(b) as leave_if:
         leave_if(b.icmp_signed(">=", part.get(), parts))
-        b.call(_Callee(task), [arguments, part.get()])
+        emit.call_pointer(b, task, VOID, arguments, part.get())
         part.set(b.add(part.get(), step))
-
-
-class _Callee(ir.FormattedConstant):
-    """An opaque pointer to a task, in the form that llvmlite can call."""
-
-    def __init__(self, pointer: Value):
-        super().__init__(POINTER, pointer.get_reference())
-        self.function_type = TASK_TYPE
 
 
 def _define(module: Any, name: str, result: Any, parameters: list[Any]) -> tuple[IRBuilder, Any]:

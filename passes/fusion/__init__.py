@@ -1,4 +1,9 @@
 """Grouping instructions into kernels."""
 
 # Each pass, and where its class is.
-PASSES: dict[str, str] = {}
+PASSES = {
+    "hlo-fuse": "passes.fusion.fuse:Fuse",
+    "hlo-fusion-merger": "passes.fusion.fuse:MergeFusions",
+    "hlo-lower-contractions": "passes.fusion.windows:LowerContractions",
+    "hlo-reserve-scratch": "passes.fusion.scratch:ReserveScratch",
+}

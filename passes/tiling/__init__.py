@@ -1,4 +1,4 @@
 """Running a program slice by slice."""
 
 # Each pass, and where its class is.
-PASSES: dict[str, str] = {}
+PASSES = {"hlo-tile": "passes.tiling.tile:Tile"}

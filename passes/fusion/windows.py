@@ -1,0 +1,149 @@
+"""Convolutions, windowed reductions and odd dots, in terms of the two kinds of kernel."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl_hlo.dialects import hlo
+from xdsl_hlo.passes.base import HloPass
+
+# Below these a register tile would be mostly empty, and a loop kernel does better.
+MIN_DEPTH = 4
+MIN_RESULTS = 17
+
+
+@dataclass(frozen=True)
+class LowerContractions(HloPass):
+    """Rewrites a convolution as a dot, and a reduce-window as a reduce, over an `unfold` of the padded input.
+
+    The unfolded array is never stored: it fuses into the kernel's addresses. Dots get operands of
+    the type in which they sum, and those with a vector for an operand become multiply and reduce.
+    """
+
+    name = "hlo-lower-contractions"
+
+    def run(self, module: hlo.HloModuleOp) -> None:
+        for computation in module.computations(hlo.Role.SEQUENTIAL):
+            for op in computation.instructions:
+                match op:
+                    case hlo.ConvolutionOp():
+                        hlo.replace(op, _convolution(hlo.Builder.before(op), op))
+                    case hlo.ReduceWindowOp():
+                        hlo.replace(op, _reduce_window(hlo.Builder.before(op), op))
+                    case hlo.DotOp() if not _suits_a_tile(op):
+                        contracting, batch = [*map(op.contracting, (0, 1))], [*map(op.batch, (0, 1))]
+                        hlo.replace(
+                            op, _dot(hlo.Builder.before(op), op.inputs, contracting, batch, op.shape.element)
+                        )
+
+
+def _unfold(
+    b: hlo.Builder, x: hlo.Instruction, fill: hlo.Instruction, window: Sequence[hlo.WindowDim]
+) -> hlo.Instruction:
+    padding = [(dim.pad_low, dim.pad_high, dim.base_dilation - 1) for dim in window]
+    if any(map(any, padding)):
+        x = b(hlo.PadOp, x, fill, padding=padding)
+    plain = [hlo.WindowDim(dim.size, dim.stride, window_dilation=dim.window_dilation) for dim in window]
+    return b(hlo.UnfoldOp, x, window=plain)
+
+
+def _reduce_window(b: hlo.Builder, op: hlo.ReduceWindowOp) -> hlo.Instruction:
+    arrays, inits, rank = op.inputs[: op.count], op.inputs[op.count :], len(op.window.data)
+    unfolded = [_unfold(b, x, init, op.window.data) for x, init in zip(arrays, inits)]
+    return b(hlo.ReduceOp, *unfolded, *inits, dimensions=range(rank, 2 * rank), to_apply=op.to_apply.data)
+
+
+def _convolution(b: hlo.Builder, op: hlo.ConvolutionOp) -> hlo.Instruction:
+    """Dimensions stay in the order they have in memory, and go by their letters in `dim_labels`."""
+    (x, kernel), dims = op.inputs, op.dims()
+    x_labels, kernel_labels, result_labels = op.dim_labels.data.replace("->", "_").split("_")
+    windows = dict(zip("0123456789", op.window.data))
+    if backwards := [dims.kernel[2 + i] for i, dim in enumerate(op.window.data) if dim.reversed]:
+        kernel = b(hlo.ReverseOp, kernel, dimensions=backwards)
+    x = _unfold(
+        b, x, b.constant(0, x.shape.element), [windows.get(label, hlo.WindowDim(1)) for label in x_labels]
+    )
+
+    # "g" numbers the groups. The window's dimensions are "w0", "w1" and so on.
+    groups = op.feature_group_count.data * op.batch_group_count.data
+    grouped = "b" if op.batch_group_count.data > 1 else "f"
+    x, left = _with_groups(b, x, [*x_labels, *(f"w{label}" for label in x_labels)], grouped, groups)
+    names = [f"w{label}" if label.isdigit() else label.replace("i", "f") for label in kernel_labels]
+    kernel, right = _with_groups(b, kernel, names, "o", groups)
+    summed = [label if label == "f" else f"w{label}" for label in x_labels if label != "b"]
+    contracting = [[side.index(label) for label in summed] for side in (left, right)]
+    batch = [[side.index("g")] if groups > 1 else [] for side in (left, right)]
+    product = _dot(b, [x, kernel], contracting, batch, op.shape.element)
+
+    found = ["g"] * (groups > 1) + [label for label in left + right if label not in ("g", *summed)]
+    wanted = [part for label in result_labels for part in ("go" if label == "f" else label) if part in found]
+    return b.reshape(b.transpose(product, map(found.index, wanted)), op.shape.dims)
+
+
+def _with_groups(
+    b: hlo.Builder, x: hlo.Instruction, labels: list[str], grouped: str, groups: int
+) -> tuple[hlo.Instruction, list[str]]:
+    sizes: dict[str, int] = {}
+    for label, size in zip(labels, x.shape.dims):
+        if label == grouped and groups > 1:
+            sizes |= {"g": groups, label: size // groups}
+        elif label not in ("wb", "wf"):
+            sizes[label] = size
+    return b.reshape(x, sizes.values()), list(sizes)
+
+
+def _summing_type(element: hlo.Element) -> hlo.Element:
+    if element.kind == "float" and element.bits < 32:
+        return hlo.F32
+    return hlo.S8 if element.bits == 4 else element
+
+
+def _is_matrix_product(depth: int, rows: int, columns: int) -> bool:
+    return depth >= MIN_DEPTH and min(rows, columns) > 1 and rows * columns >= MIN_RESULTS
+
+
+def _size(x: hlo.Instruction, dims: Sequence[int]) -> int:
+    return math.prod(x.shape.dims[d] for d in dims)
+
+
+def _suits_a_tile(dot: hlo.DotOp) -> bool:
+    (lhs, rhs), element = dot.inputs, dot.shape.element
+    sizes = _size(lhs, dot.contracting(0)), _size(lhs, dot.free(0)), _size(rhs, dot.free(1))
+    return lhs.shape.element is rhs.shape.element is element is _summing_type(element) and _is_matrix_product(
+        *sizes
+    )
+
+
+def _dot(
+    b: hlo.Builder,
+    operands: Sequence[hlo.Instruction],
+    contracting: Sequence[Sequence[int]],
+    batch: Sequence[Sequence[int]],
+    element: hlo.Element,
+) -> hlo.Instruction:
+    lhs, rhs = (b.convert(x, _summing_type(element)) for x in operands)
+    dot = b.dot(lhs, rhs, contracting, batch)
+    assert isinstance(dot, hlo.DotOp)
+    if _suits_a_tile(dot):
+        return b.convert(dot, element)
+    result = _multiply_and_reduce(b, dot)
+    hlo.erase(dot)
+    return b.convert(result, element)
+
+
+def _multiply_and_reduce(b: hlo.Builder, dot: hlo.DotOp) -> hlo.Instruction:
+    """The products lie in the order of the larger operand, so that it needs no transpose."""
+    large = max((0, 1), key=lambda side: dot.inputs[side].shape.size)
+    axes = sorted(dot.axes(), key=lambda axis: hlo.MAX_RANK if (dim := axis.operands[large]) is None else dim)
+    dims = [
+        next(x.shape.dims[d] for x, d in zip(dot.inputs, axis.operands) if d is not None) for axis in axes
+    ]
+    factors: list[hlo.Instruction] = []
+    for side, x in enumerate(dot.inputs):
+        places = {dim: i for i, axis in enumerate(axes) if (dim := axis.operands[side]) is not None}
+        factors.append(b.broadcast(b.transpose(x, places), dims, places.values()))
+    total = b(hlo.MultiplyOp, *factors)
+    if summed := [i for i, axis in enumerate(axes) if axis.result is None]:
+        total = b.reduce(total, summed)
+    kept = [axis.result for axis in axes if axis.result is not None]
+    return b.transpose(total, map(kept.index, range(len(kept))))

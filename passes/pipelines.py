@@ -1,0 +1,56 @@
+"""The pipelines that `compile` runs."""
+
+from dataclasses import dataclass, replace
+
+from xdsl_hlo.analysis.memory import parse_bytes
+from xdsl_hlo.analysis.target import Target
+from xdsl_hlo.dialects import hlo
+from xdsl_hlo.passes.base import HloPass
+from xdsl_hlo.passes.expand.expand import Expand
+from xdsl_hlo.passes.fusion.windows import LowerContractions
+from xdsl_hlo.passes.planner import plan
+from xdsl_hlo.passes.simplify.algebraic import AlgebraicSimplifier
+from xdsl_hlo.passes.simplify.inline import Inline, Unfuse
+from xdsl_hlo.passes.simplify.pipeline import Simplify
+
+
+@dataclass(frozen=True)
+class CpuPipeline(HloPass):
+    """All that `compile` does before it emits code. The result has fusions, a schedule and buffers."""
+
+    name = "hlo-cpu-pipeline"
+    memory_limit: int | str | None = None
+    threads: int | None = None
+
+    def run(self, module: hlo.HloModuleOp) -> None:
+        limit = None if self.memory_limit is None else parse_bytes(self.memory_limit)
+        target = Target.of(module)
+        if self.threads is not None:
+            if not isinstance(self.threads, int) or self.threads < 1:
+                raise hlo.HloError(f"threads must be a positive number, not {self.threads!r}")
+            target = replace(target, threads=self.threads)
+        target.write(module)
+        _forget_plans(module)
+        for step in (
+            Inline(),
+            Unfuse(),
+            Expand(),
+            Inline(),
+            Simplify(),
+            LowerContractions(),
+            AlgebraicSimplifier(),
+        ):
+            step.run(module)
+        plan(module, limit)
+
+
+def _forget_plans(module: hlo.HloModuleOp) -> None:
+    """Drop an earlier compiler's order, buffers and copies. Side effects keep their order in the block."""
+    if module.schedule is not None:
+        hlo.write_schedule(module, hlo.read_schedule(module))
+    module.schedule = module.arena_bytes = None
+    for computation in module.all_computations():
+        for op in computation.instructions:
+            op.after = op.slots = op.scratch = op.scratch_slot = op.layouts = None
+            if isinstance(op, hlo.CopyOp):
+                op.result.replace_all_uses_with(op.inputs[0].result)
