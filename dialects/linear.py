@@ -16,13 +16,19 @@ NO = FlagAttr(False)
 
 
 class Contraction(PureInstruction):
-    """The operands are converted to the result's element type, which may be given as a wider one."""
+    """The result's element type may differ from the operands'. All are converted to the widest."""
 
     lhs = operand_def()
     rhs = operand_def()
 
     def element(self) -> Element:
         return self.declared().element if self.results else self.arrays()[0].element
+
+    def widest_element(self) -> Element:
+        """The type of the arithmetic. After `hlo-expand` it is the result's."""
+        kinds = {"pred": 0, "signed": 1, "unsigned": 1, "float": 2, "complex": 3}
+        elements = [x.shape.element for x in (self, *self.inputs)]
+        return max(elements, key=lambda element: (kinds[element.kind], element.bits))
 
 
 @irdl_op_definition

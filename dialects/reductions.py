@@ -121,7 +121,11 @@ class ReduceOp(Reduction):
 
 @irdl_op_definition
 class ReduceWindowOp(Reduction):
-    """A reduction over each position of a window. Padding and dilation read as the initial value."""
+    """A reduction over each position of a window. Padding and dilation add nothing to it.
+
+    They read as the combiner's identity, or as the initial value where the combiner is not a simple one.
+    After `hlo-expand`, the initial value will do in every case.
+    """
 
     name = "hlo.reduce_window"
     window = prop_def(WindowAttr, default_value=WindowAttr(()))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.evaluator.arguments import checked_leaves, flatten, unflatten
+from xdsl_hlo.evaluator.custom_calls import resolve
 from xdsl_hlo.evaluator.semantics import Array, Value, semantics, token
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ def after_all(_: Evaluator, op: hlo.AfterAllOp, *tokens: Value) -> Value:
 @semantics(hlo.InfeedOp)
 def infeed(evaluator: Evaluator, op: hlo.InfeedOp, _: Array) -> Value:
     for value in evaluator.infeed:
-        return unflatten(op.any_shape, checked_leaves(op.any_shape, (value, None), f"infeed %{op.id}"))
+        shape = cast(hlo.TupleShape, op.any_shape).items[0]
+        return unflatten(shape, [x.copy() for x in checked_leaves(shape, value, f"infeed %{op.id}")]), token()
     raise hlo.HloError(f"infeed %{op.id}: there are no more values to read")
 
 
@@ -64,8 +66,5 @@ def outfeed(evaluator: Evaluator, op: hlo.OutfeedOp, value: Value, _: Array) -> 
 
 @semantics(hlo.CustomCallOp)
 def custom_call(evaluator: Evaluator, op: hlo.CustomCallOp, *operands: Value) -> Value:
-    from xdsl_hlo.evaluator.custom_calls import resolve
-
     results = resolve(op, evaluator.custom_calls)(flatten(operands))
-    leaves = checked_leaves(hlo.TupleShape(op.any_shape.leaves), results, f"the result of %{op.id}")
-    return unflatten(op.any_shape, [leaf.copy() for leaf in leaves])
+    return unflatten(op.any_shape, [leaf.copy() for leaf in results])  # the function may reuse its arrays

@@ -29,6 +29,7 @@ def evaluate(
     Each `infeed` op takes the next of `infeed`, and each `outfeed` op calls `outfeed` with its value.
     `custom_calls` adds to the registered custom-call targets.
     """
+    hlo.refuse_opaque(module)
     shapes = tuple(parameter.any_shape for parameter in module.entry.parameters)
     values = unflatten(hlo.TupleShape(shapes), flatten_arguments(shapes, arguments))
     evaluator = Evaluator(hlo.read_schedule(module) if module.schedule else {}, infeed, outfeed, custom_calls)

@@ -24,10 +24,10 @@ def _grouped(x: Array, *groups: hlo.Dims) -> Array:
 
 @semantics(hlo.DotOp)
 def dot(_: Evaluator, op: hlo.DotOp, lhs: Array, rhs: Array) -> Array:
-    lhs, rhs = (widened(convert(x, op.shape.element)) for x in (lhs, rhs))
+    lhs, rhs = (widened(convert(x, op.widest_element())) for x in (lhs, rhs))
     lhs = _grouped(lhs, op.batch(0), op.free(0), op.contracting(0))
     rhs = _grouped(rhs, op.batch(1), op.contracting(1), op.free(1))
-    return rounded((lhs @ rhs).reshape(op.shape.dims), op.shape.element)
+    return convert((lhs @ rhs).reshape(op.shape.dims), op.shape.element)
 
 
 @semantics(hlo.ConvolutionOp)
@@ -36,7 +36,7 @@ def convolution(_: Evaluator, op: hlo.ConvolutionOp, lhs: Array, rhs: Array) -> 
     dims, window = op.dims(), op.window.data
     if not (op.shape.size and rhs.size):
         return np.zeros(op.shape.dims, op.shape.element.dtype)
-    lhs, rhs = (widened(convert(x, op.shape.element)) for x in (lhs, rhs))
+    lhs, rhs = (widened(convert(x, op.widest_element())) for x in (lhs, rhs))
     lhs, rhs = lhs.transpose(dims.input), rhs.transpose(dims.kernel)
     rhs = np.flip(rhs, tuple(2 + d for d, dim in enumerate(window) if dim.reversed))
     batch, outputs, *positions = (op.shape.dims[d] for d in dims.output)
@@ -54,7 +54,7 @@ def convolution(_: Evaluator, op: hlo.ConvolutionOp, lhs: Array, rhs: Array) -> 
         weights = rhs[(..., *offset)].reshape(groups, -1, inputs).swapaxes(1, 2)
         total += patches[(..., 0, 0, *offset, 0)].reshape(groups, -1, inputs) @ weights.copy()
     result = np.moveaxis(total.swapaxes(0, 1).reshape(batch, *positions, outputs), -1, 1)
-    return rounded(result.transpose(np.argsort(dims.output)), op.shape.element)
+    return convert(result.transpose(np.argsort(dims.output)), op.shape.element)
 
 
 @semantics(hlo.CholeskyOp)

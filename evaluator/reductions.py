@@ -102,11 +102,13 @@ def _as_scan(window: Sequence[hlo.WindowDim], dims: hlo.Dims) -> tuple[int, bool
 def reduce_window(evaluator: Evaluator, op: hlo.ReduceWindowOp, *operands: Array) -> Value:
     arrays, inits = operands[: op.count], operands[op.count :]
     combiner, window, rank = op.callees()[0], op.window.data, arrays[0].ndim
+    kind = hlo.simple_combiner(combiner)
+    fills = [hlo.identity(kind, element(inits[0]))] if kind else inits
     if scan := _as_scan(window, arrays[0].shape):
-        twice = evaluator.apply(combiner, *inits, *inits)
-        if all(a.tobytes() == b.tobytes() for a, b in zip(twice, inits)):  # the padding changes nothing
+        filled = evaluator.apply(combiner, *inits, *fills)
+        if kind or all(a.tobytes() == b.tobytes() for a, b in zip(filled, inits)):
             return one_or_tuple(_scan(evaluator, combiner, arrays, inits, *scan))
-    views = [windows(x, init, window) for x, init in zip(arrays, inits)]
+    views = [windows(x, fill, window) for x, fill in zip(arrays, fills)]
     positions, offsets = views[0].shape[:rank], views[0].shape[rank:]
     if _float_ufunc(combiner) or math.prod(offsets) > max(SMALL_WINDOW, math.prod(positions)):
         return one_or_tuple(_reduce(evaluator, combiner, views, inits, range(rank, 2 * rank)))

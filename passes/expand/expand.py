@@ -39,9 +39,11 @@ RULES: Rules = {
     hlo.CustomCallOp: movement.top_k_call,
     hlo.MapOp: reductions.map_op,
     hlo.ReduceOp: reductions.accumulate_in_f32,
-    hlo.ReduceWindowOp: reductions.accumulate_in_f32,
+    hlo.ReduceWindowOp: reductions.reduce_window,
     hlo.PrefixReduceOp: reductions.accumulate_in_f32,
     hlo.SelectAndScatterOp: select_and_scatter.select_and_scatter,
+    hlo.DotOp: linear.narrow_result,
+    hlo.ConvolutionOp: linear.narrow_result,
     hlo.CholeskyOp: linear.cholesky,
     hlo.TriangularSolveOp: linear.triangular_solve,
     hlo.FftOp: fft.fft,
@@ -57,7 +59,8 @@ class Expand(HloPass):
     Afterwards there is no bitcast, map, batch-norm, select-and-scatter, cholesky, triangular-solve,
     fft, rng, rng-bit-generator or TopK custom call. Bitcast-convert keeps the width, copy takes arrays,
     select and clamp have no scalar operands, sort runs along the last dimension, sums and products of
-    small floats accumulate in f32, and no op computes on an array without elements.
+    small floats accumulate in f32, a contraction's result is as wide as its operands, a reduce-window
+    may pad with its initial value, and no op computes on an array without elements.
     """
 
     name = "hlo-expand"

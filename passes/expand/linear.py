@@ -1,4 +1,4 @@
-"""Cholesky and triangular-solve, as loops over blocks of rows.
+"""Linear algebra. Cholesky and triangular-solve become loops over blocks of rows.
 
 Each trip is one dot with the rows done so far, and the same problem on a diagonal block, which is
 a loop over single rows. Rows not yet done are zeros, so every trip has the same shapes.
@@ -9,6 +9,13 @@ from xdsl_hlo.passes.expand.formulas import Formulas, at_least_f32
 
 # Matrices with more rows than this are cut into blocks of at most this many.
 BLOCK = 32
+
+
+def narrow_result(b: Formulas, op: hlo.Contraction) -> hlo.Instruction | None:
+    """A product whose result is narrower than its operands rounds at the end, not before."""
+    if (wide := op.widest_element()) is op.shape.element:
+        return None
+    return b.convert(b.copy(op, op.inputs, op.shape.with_element(wide)), op.shape.element)
 
 
 def _blocks(size: int) -> tuple[int, int]:

@@ -69,6 +69,30 @@ def accumulate_in_f32(b: Formulas, op: hlo.Reduction) -> hlo.Instruction | None:
     kind = hlo.simple_combiner(op.callees()[0])
     if kind is None or kind not in (hlo.AddOp, hlo.MultiplyOp):
         return None
-    wide = b.copy(op, [b.convert(x, hlo.F32) for x in op.inputs], op.shape.with_element(hlo.F32))
+    wide = b.copy(op, [_as_f32(b, x) for x in op.inputs], op.shape.with_element(hlo.F32))
     wide.set(to_apply=b.combiner(kind, hlo.F32))
     return b.convert(wide, element)
+
+
+def _as_f32(b: Formulas, x: hlo.Instruction) -> hlo.Instruction:
+    """A constant initial value stays a constant, which other rules can recognise as the identity."""
+    if isinstance(x, hlo.ConstantOp) and x.value is not None and not x.shape.rank:
+        return b.constant(x.array(), hlo.F32)
+    return b.convert(x, hlo.F32)
+
+
+def reduce_window(b: Formulas, op: hlo.ReduceWindowOp) -> hlo.Instruction | None:
+    return accumulate_in_f32(b, op) or _initial_value_once(b, op)
+
+
+def _initial_value_once(b: Formulas, op: hlo.ReduceWindowOp) -> hlo.Instruction | None:
+    """Back ends pad with the initial value, so one that would count again there is applied afterwards."""
+    if not any(dim.pad_low > 0 or dim.pad_high > 0 or dim.base_dilation > 1 for dim in op.window.data):
+        return None
+    kind = hlo.simple_combiner(op.callees()[0])
+    if kind is None or kind not in (hlo.AddOp, hlo.MultiplyOp, hlo.XorOp):
+        return None
+    (x, init), identity = op.inputs, hlo.identity(kind, op.shape.element)
+    if isinstance(init, hlo.ConstantOp) and (init.value is None or init.array() == identity):
+        return None
+    return b.binary(kind, b.copy(op, [x, b.constant(identity)]), init)
