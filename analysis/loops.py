@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -116,6 +117,19 @@ class Loop:
     def invariant(self) -> set[int]:
         """The slots that always hold their initial value."""
         return {slot for slot, value in enumerate(self.nexts) if self.slot(value) == slot}
+
+    def dependencies(self, wanted: Iterable[hlo.Instruction]) -> tuple[set[hlo.Instruction], set[int]]:
+        """The instructions and the slots that some values depend on, over any number of trips."""
+        pending, instructions, slots = list(wanted), set(), set()
+        while pending:
+            if (op := pending.pop()) not in instructions:
+                instructions.add(op)
+                if (slot := self.slot(op)) is None:
+                    pending += op.inputs
+                else:
+                    slots.add(slot)
+                    pending.append(self.nexts[slot])
+        return instructions, slots
 
     def _fixed(self, op: hlo.Instruction) -> int | None:
         slot = self.slot(op)

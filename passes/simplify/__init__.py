@@ -15,4 +15,6 @@ PASSES: dict[str, str] = {
     "hlo-while-simplifier": "passes.simplify.while_loops:WhileSimplifier",
     "hlo-hoist-invariants": "passes.simplify.hoist:HoistInvariants",
     "hlo-unroll": "passes.simplify.unroll:Unroll",
+    "hlo-layout-assignment": "passes.simplify.layout:LayoutAssignment",
+    "hlo-reduce-precision-insertion": "passes.simplify.reduce_precision:ReducePrecisionInsertion",
 }

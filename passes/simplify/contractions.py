@@ -72,6 +72,22 @@ def outer_product(b: Sweep, op: hlo.DotOp) -> Rewritten:
     return b(hlo.AddOp, b(hlo.MultiplyOp, *factors), b.full(op.shape, 0))
 
 
+@CONTRACTIONS.on(hlo.SliceOp)
+def slice_of_dot(b: Sweep, op: hlo.SliceOp) -> Rewritten:
+    # dot(x, y)[:, a:b] = dot(x, y[:, a:b]), where nothing reads the rest
+    (dot,) = op.inputs
+    if not isinstance(dot, hlo.DotOp) or not used_only_by(dot, op):
+        return None
+    sides = _sides(dot)
+    for side, x in enumerate(dot.inputs):
+        ranges = [(0, size, 1) for size in x.shape.dims]
+        for axis, triple in zip(dot.axes(), op.slice.data):
+            if (dim := axis.operands[side]) is not None:
+                ranges[dim] = triple
+        sides[side] = sides[side]._replace(array=b(hlo.SliceOp, x, slice=ranges))
+    return _dot(b, dot, sides, op.shape.dims)
+
+
 @TRANSPOSE_FOLDING.on(hlo.DotOp)
 def dot_of_transpose(b: Sweep, op: hlo.DotOp) -> Rewritten:
     # A dot reads its operands in any order that keeps their free dimensions in sequence.

@@ -81,6 +81,5 @@ class ConstantFolding(HloPass):
     max_elements: int = LARGEST
 
     def run(self, module: hlo.HloModuleOp) -> None:
-        sinking = Rules()
-        sinking.on(hlo.Elementwise)(compute_before_repeating)
+        sinking = Rules.of(hlo.Elementwise, compute_before_repeating)
         sweep(module, Rules(sinking, folding(self.max_elements)))

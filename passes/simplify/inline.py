@@ -7,7 +7,7 @@ from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
 from xdsl_hlo.passes.simplify.dce import remove_dead_computations
 
-# No pass copies computations beyond this many instructions.
+# Nested calls can stand for exponentially many instructions.
 MAX_COPIED = 1_000_000
 
 
@@ -30,12 +30,6 @@ class Inliner:
             later.set(after=[*(name for name in _after(later) if name != op.id), *order] or None)
         op.result.replace_all_uses_with(result.result)
         hlo.erase(op)
-
-    def copy(
-        self, b: hlo.Builder, callee: hlo.ComputationOp, arguments: Sequence[hlo.Instruction]
-    ) -> hlo.Instruction:
-        """Build `callee` on some arguments, and give its root."""
-        return self._expand(b, callee, arguments, ())[0]
 
     def _expand(
         self,

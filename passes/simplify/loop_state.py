@@ -8,7 +8,9 @@ from xdsl.rewriter import Rewriter
 from xdsl_hlo.analysis.loops import Loop, is_read_by_item, items_read, sole_callers
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.simplify.dce import remove_dead
-from xdsl_hlo.passes.simplify.inline import MAX_COPIED
+
+# The instructions that one round may copy: shared callees that nest can stand for exponentially many.
+MAX_CLONED = 50_000
 
 # A step rewrites one loop, and says whether it did.
 Step = Callable[[Loop, hlo.Effects], bool]
@@ -100,18 +102,16 @@ def keep_slots(loop: Loop, kept: Sequence[int], effects: hlo.Effects) -> None:
 
 
 def add_slots(
-    loop: Loop,
-    inits: Sequence[hlo.Instruction],
-    advance: Callable[[list[hlo.Instruction]], Sequence[hlo.Instruction]] = lambda reads: reads,
+    loop: Loop, inits: Sequence[hlo.Instruction], nexts: Sequence[hlo.Instruction] = ()
 ) -> list[hlo.Instruction]:
-    """Carry more values, and give their reads in the body. `advance` builds their next values from those."""
+    """Carry more values, and give their reads in the body. Without `nexts`, they are invariant."""
     shape = hlo.TupleShape(tuple(x.any_shape for x in [*loop.inits, *inits]))
     for holder in loop.holders:
         _retype(holder, shape)
     state = loop.body.parameters[0]
     b = builder_after(state)
     reads = [b.item(state, len(loop.inits) + i) for i in range(len(inits))]
-    _set_values(loop.op, [*loop.inits, *inits], [*loop.body.root.inputs, *advance(reads)])
+    _set_values(loop.op, [*loop.inits, *inits], [*loop.body.root.inputs, *(nexts or reads)])
     return reads
 
 
@@ -135,7 +135,7 @@ def unshare_loops(module: hlo.HloModuleOp) -> bool:
     shared = [
         (op, key, c) for op in loops for key, c in zip(op.callee_keys(), op.callees()) if c not in callers
     ]
-    if sum(len(computation.instructions) for _, _, computation in shared) > MAX_COPIED // 10:
+    if sum(len(computation.instructions) for _, _, computation in shared) > MAX_CLONED:
         return False
     for op, key, computation in shared:
         op.set(**{key: clone(module, computation).id})
@@ -158,9 +158,10 @@ def rewrite_loops(module: hlo.HloModuleOp, steps: Sequence[Step]) -> bool:
     """Take each loop through the steps, and say whether anything changed."""
     changed = unshare_loops(module)
     loops = changeable_loops(module)
-    effects = hlo.Effects(module) if loops else None
+    if not loops:
+        return changed
+    effects = hlo.Effects(module)
     for op in loops:
-        assert effects is not None
         shape = op.any_shape
         loop = flatten_state(op)
         changed |= op.any_shape != shape

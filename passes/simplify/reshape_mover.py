@@ -95,7 +95,8 @@ class ReshapeMover(HloPass):
     name = "hlo-reshape-mover"
 
     def run(self, module: hlo.HloModuleOp) -> None:
-        cancelling = Rules()
-        cancelling.on(hlo.ReshapeOp)(canonical_reshape)
-        cancelling.on(hlo.TransposeOp)(canonical_transpose)
-        sweep(module, Rules(cancelling, RESHAPE_MOVER))
+        cancelling = (
+            Rules.of(hlo.ReshapeOp, canonical_reshape),
+            Rules.of(hlo.TransposeOp, canonical_transpose),
+        )
+        sweep(module, Rules(*cancelling, RESHAPE_MOVER))

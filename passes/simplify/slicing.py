@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl_hlo.analysis.loops import integer_limits
 from xdsl_hlo.dialects import hlo
-from xdsl_hlo.passes.simplify.patterns import apply, can_apply, number, splat, used_only_by
+from xdsl_hlo.passes.simplify.patterns import apply, can_apply, is_positive_zero, number, splat, used_only_by
 from xdsl_hlo.passes.simplify.sweep import Rewritten, Rules, Sweep
 
 SLICING = Rules()
@@ -81,6 +81,33 @@ def needless_pad(b: Sweep, op: hlo.PadOp) -> Rewritten:
     if all(low <= 0 and high <= 0 and not gap for low, high, gap in padding):  # It only cuts.
         return _slice(b, x, [range(-low, size + high) for (low, high, _), size in zip(padding, x.shape.dims)])
     return None
+
+
+@SLICING.on(hlo.AddOp)
+def sum_of_pads(b: Sweep, op: hlo.AddOp) -> Rewritten:
+    # pad(x, 0) + pad(y, 0) = pad(concatenate(x, y), 0) + 0, as in the gradient of a split
+    pads = [pad for x in op.inputs if (pad := _zero_pad(x, op)) is not None]
+    if len(pads) < 2:
+        return None
+    first, second = sorted(pads, key=lambda pad: pad.padding.data)
+    moved = [d for d, (p, q) in enumerate(zip(first.padding.data, second.padding.data)) if p != q]
+    if len(moved) != 1:
+        return None
+    (dim,), (x, zero), y = moved, first.inputs, second.inputs[0]
+    (low, _, _), (middle, high, _) = first.padding.data[dim], second.padding.data[dim]
+    if low + x.shape.dims[dim] != middle:
+        return None
+    padding = hlo.replaced(first.padding.data, dim, (low, high, 0))
+    return b(hlo.AddOp, b(hlo.PadOp, b.concatenate([x, y], dim), zero, padding=padding), b.full(op.shape, 0))
+
+
+def _zero_pad(x: hlo.Instruction, user: hlo.Instruction) -> hlo.PadOp | None:
+    """The plain pad with zeros that `x` is, or that it adds a zero to."""
+    if isinstance(x, hlo.AddOp) and is_positive_zero(x.inputs[1]) and used_only_by(x, user):
+        x, user = x.inputs[0], x
+    if not isinstance(x, hlo.PadOp) or not is_positive_zero(x.inputs[1]) or not used_only_by(x, user):
+        return None
+    return x if all(low >= 0 and high >= 0 and not gap for low, high, gap in x.padding.data) else None
 
 
 @SLICING.on(hlo.ConcatenateOp)

@@ -23,6 +23,8 @@ AnyRule = TypeVar("AnyRule", bound=Rule)
 # How deep the rules may nest, each rewriting what the one before built.
 MAX_DEPTH = 24
 
+_VIEWS = (hlo.ReshapeOp, hlo.BroadcastOp, hlo.TransposeOp)
+
 
 class Rules:
     """Rules in order of priority, indexed by the class of instruction that they rewrite."""
@@ -30,6 +32,12 @@ class Rules:
     def __init__(self, *parts: Rules):
         self._rules: list[tuple[tuple[type, ...], Rule]] = [rule for part in parts for rule in part._rules]
         self._by_class: dict[type, list[Rule]] = {}
+
+    @staticmethod
+    def of(kind: type[hlo.Instruction], rule: Rule) -> Rules:
+        rules = Rules()
+        rules.on(kind)(rule)
+        return rules
 
     def on(self, *kinds: type[hlo.Instruction]) -> Callable[[AnyRule], AnyRule]:
         def add(rule: AnyRule) -> AnyRule:
@@ -66,6 +74,7 @@ class Sweep(hlo.Builder):
         # Each instruction seen, which keeps its key valid, and its simplest form.
         self._known: dict[Hashable, tuple[hlo.Instruction, hlo.Instruction]] = {}
         self._maybe_dead: list[hlo.Instruction] = []
+        self._built: set[hlo.Instruction] = set()
         self._depth = 0
 
     def run(self, frozen: Iterable[hlo.Instruction]) -> None:
@@ -75,16 +84,29 @@ class Sweep(hlo.Builder):
             if not op.results[0].uses:
                 self._maybe_dead.append(op)
             elif not (untouched and op in untouched) and op not in self._effects:
-                self.anchor = self.origin = op
-                if (simplest := self._simplest(op)) is not op:
-                    self._maybe_dead += op.inputs
-                    hlo.replace(op, simplest)
+                self._visit(op)
             # Removing at once keeps the use counts true, which some rules read.
             self._remove_dead()
+
+    def _visit(self, op: hlo.Instruction) -> None:
+        self.anchor = self.origin = op
+        self._built.clear()
+        if (simplest := self._simplest(op)) is op:
+            return
+        self._maybe_dead += op.inputs
+        op.result.replace_all_uses_with(simplest.result)
+        hlo.erase(op)
+        # The name goes to what now does the work, since the reshapes around that tend to cancel.
+        heir = simplest
+        while isinstance(heir, _VIEWS) and not isinstance(op, _VIEWS) and heir.inputs[0] in self._built:
+            heir = heir.inputs[0]
+        if heir in self._built:
+            heir.label = op.label
 
     def insert(self, op: Any) -> Any:
         simplest = self._simplest(super().insert(op))
         if simplest is op:
+            self._built.add(op)
             self._maybe_dead.append(op)
         else:
             self._maybe_dead += op.inputs
@@ -124,17 +146,24 @@ def sweep(module: hlo.HloModuleOp, rules: Rules, in_loops: Rules | None = None) 
     effects, callers = hlo.Effects(module), sole_callers(module)
     for computation in module.computations(hlo.Role.SEQUENTIAL, hlo.Role.SCALAR):
         caller = callers.get(computation)
-        frozen = _accumulations(caller) if isinstance(caller, hlo.TileLoopOp) else set()
-        if module.schedule is not None:
-            frozen.update(op for op in computation.instructions if ".remat" in op.id)
         chosen = in_loops if in_loops and isinstance(caller, hlo.WhileOp) else rules
         ranges = Ranges(_counter_ranges(computation, caller))
-        Sweep(module, computation, chosen, effects, ranges).run(frozen)
+        Sweep(module, computation, chosen, effects, ranges).run(frozen_instructions(computation, caller))
     remove_dead_computations(module)
 
 
+def frozen_instructions(
+    computation: hlo.ComputationOp, caller: hlo.Instruction | None
+) -> set[hlo.Instruction]:
+    """What has to keep its form: a tile loop's updates, and the recomputations that a schedule relies on."""
+    frozen = _accumulations(caller) if isinstance(caller, hlo.TileLoopOp) else set()
+    if computation.module.schedule is not None:
+        frozen.update(op for op in computation.instructions if ".remat" in op.id)
+    return frozen
+
+
 def _accumulations(loop: hlo.TileLoopOp) -> set[hlo.Instruction]:
-    """The root, and all that touches the results so far: back ends rely on their form."""
+    """The root, and all that touches the results so far."""
     found: set[hlo.Instruction] = {loop.body.root, *loop.body.parameters[1 : 1 + loop.count]}
     for op in loop.body.instructions:
         if not found.isdisjoint(op.inputs):

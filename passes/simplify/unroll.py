@@ -6,7 +6,7 @@ from xdsl_hlo.analysis.loops import Loop
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
 from xdsl_hlo.passes.simplify.inline import Inliner
-from xdsl_hlo.passes.simplify.loop_state import Step, redirect, rewrite_loops
+from xdsl_hlo.passes.simplify.loop_state import MAX_CLONED, Step, redirect, rewrite_loops
 from xdsl_hlo.passes.simplify.patterns import number
 from xdsl_hlo.passes.simplify.sweep import sweep
 from xdsl_hlo.passes.simplify.tuples import TUPLES
@@ -42,15 +42,17 @@ def unrolling(max_trips: int = MAX_TRIPS, max_instructions: int = MAX_INSTRUCTIO
 
 def fold_conditionals(module: hlo.HloModuleOp) -> bool:
     """Replace each conditional whose branch is known by that branch."""
-    changed = False
+    copied = 0
     for computation in module.computations(hlo.Role.SEQUENTIAL):
         conditionals = [op for op in computation.instructions if isinstance(op, hlo.ConditionalOp)]
         known = [(op, branch) for op in conditionals if (branch := _branch_taken(op)) is not None]
-        if known:
-            inliner, changed = Inliner(computation), True
-            for op, branch in known:
-                inliner.replace(op, op.callees()[branch], [op.inputs[1 + branch]])
-    return changed
+        inliner = Inliner(computation) if known else None
+        for op, branch in known:
+            callee = op.callees()[branch]
+            if inliner and copied + (size := len(callee.instructions)) <= MAX_CLONED:
+                inliner.replace(op, callee, [op.inputs[1 + branch]])
+                copied += size
+    return copied > 0
 
 
 def _branch_taken(op: hlo.ConditionalOp) -> int | None:

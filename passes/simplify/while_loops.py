@@ -88,19 +88,10 @@ def merge_equal_slots(loop: Loop, effects: hlo.Effects) -> bool:
 
 def drop_unused_slots(loop: Loop, effects: hlo.Effects) -> bool:
     """Keep the slots that the condition, a side effect or a later instruction depends on."""
-    used = {slot for slot, reads in items_read(loop.op).items() if any(read.result.uses for read in reads)}
-    inside = [*loop.condition.instructions, *loop.body.instructions]
-    pending = [loop.condition.root, *(op for op in inside if op in effects)]
-    pending += [loop.nexts[slot] for slot in used]
-    seen: set[hlo.Instruction] = set()
-    while pending:
-        if (op := pending.pop()) not in seen:
-            seen.add(op)
-            if (slot := loop.slot(op)) is None:
-                pending += op.inputs
-            else:
-                used.add(slot)
-                pending.append(loop.nexts[slot])
+    results = {slot for slot, reads in items_read(loop.op).items() if any(read.result.uses for read in reads)}
+    effectful = [op for c in (loop.condition, loop.body) for op in c.instructions if op in effects]
+    _, slots = loop.dependencies([loop.condition.root, *effectful, *(loop.nexts[slot] for slot in results)])
+    used = results | slots
     if len(used) == len(loop.inits):
         return False
     keep_slots(loop, sorted(used), effects)
