@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self, cast
 
-from xdsl.ir import Attribute, OpResult, Region, SSAValues
+from xdsl.ir import Attribute, OpResult, Region, SSAValue, SSAValues
 from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef, opt_prop_def, prop_def, result_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -309,7 +309,7 @@ class Instruction(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         name = TextAttr(TextAttr.parse_bare(parser))
-        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: _parse_operand(parser))
         properties = parse_properties(parser, cls.property_kinds())
         attributes = parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
@@ -322,6 +322,14 @@ class Instruction(IRDLOperation):
             attributes=attributes,
             regions=regions,
         )
+
+
+def _parse_operand(parser: Parser) -> SSAValue:
+    """The syntax leaves operands' types out, so they have to be defined already."""
+    operand = parser.parse_unresolved_operand()
+    if not (known := parser.ssa_values.get(operand.operand_name)):
+        parser.raise_error(f"%{operand.operand_name} is not defined before this line", operand.span)
+    return parser.resolve_operand(operand, known[0].type)
 
 
 def print_properties(printer: Printer, op: IRDLOperation, kinds: dict[str, type[PlainAttr[Any]]]) -> None:

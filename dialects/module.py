@@ -19,7 +19,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator, Pure
+from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator, Pure, SymbolOpInterface
 
 from xdsl_hlo.dialects.attributes import (
     AliasesAttr,
@@ -61,7 +61,7 @@ class ComputationOp(IRDLOperation):
     name = "hlo.computation"
     sym_name = prop_def(StringAttr)
     body = region_def("single_block")
-    traits = traits_def(IsolatedFromAbove(), Pure())
+    traits = traits_def(IsolatedFromAbove(), Pure(), SymbolOpInterface())
 
     @classmethod
     def make(

@@ -47,7 +47,7 @@ def parse_dialect(text: str, source: str, context: Context | None, verify: bool)
         parser = _LocatingParser(context or _full_context(), content, source)
         module = parser.parse_module()
     except ParseError as error:
-        fail(error.span.start, error.msg)
+        fail(error.span.start, error.msg.strip())
     except RecursionError:
         fail(parser.pos if parser else 0, "nested too deeply")
     except Exception as error:

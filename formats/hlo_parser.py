@@ -16,8 +16,10 @@ from xdsl_hlo.formats.scanner import MAX_NESTING, NAME, SKIP, Scanner, token
 from xdsl_hlo.formats.shape_text import SHAPE_AHEAD, LaidOut, layouts_of, minor_to_major, read_shape
 from xdsl_hlo.formats.stack_frames import TABLES, StackFrames
 
-# Each fusion gets its own copy of a shared body, and nested sharing multiplies.
-MAX_COPIED_INSTRUCTIONS = 20_000
+# Each fusion gets its own copy of a shared body, and nested sharing multiplies. The copies may have
+# this many instructions, and _COPIES_PER_INSTRUCTION more for each in the text.
+_COPIES_PER_INSTRUCTION = 16
+MAX_COPIED_INSTRUCTIONS = 10_000
 
 _HEADER = token(r"HloModule(?![\w.\-])")
 _MODULE_NAME = token(r"%?([\w.\-]++):?")
@@ -196,7 +198,7 @@ class _ModuleParser:
 
     def copy(self, computation: hlo.ComputationOp) -> hlo.ComputationOp:
         self.copied += sum(1 for _ in computation.walk())
-        if self.copied > MAX_COPIED_INSTRUCTIONS + len(self.positions):
+        if self.copied > MAX_COPIED_INSTRUCTIONS + _COPIES_PER_INSTRUCTION * len(self.positions):
             self.scanner.fail("shared fusion bodies expand too far", self.positions[computation])
         return computation.clone()
 

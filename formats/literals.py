@@ -15,6 +15,7 @@ Array = np.ndarray[Any, Any]
 _ROW = re.compile(r"\{([^{}]*+)\}")
 _PAIR = re.compile(r"\(([^(),]*+(?:\(\w++\))?),([^(),]*+(?:\(\w++\))?)\s*+\)")
 _PAYLOAD = re.compile(r"(-?nan)\(0x([0-9a-fA-F]+)\)")
+_FLOAT = r"[-+]?(inf|nan|(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)"
 _FLAGS = {"true": "1", "false": "0"}
 
 
@@ -58,12 +59,20 @@ def _nest(items: list[str], dims: list[int], separator: str) -> str:
     return items[0]
 
 
+def _complaint(words: list[str], pattern: str, what: str) -> ValueError:
+    culprit = next((word for word in words if not re.fullmatch(pattern, word)), "an element")
+    return ValueError(f"{culprit} is not {what}")
+
+
 def _integers(words: list[str], element: hlo.Element) -> Array:
     if element is hlo.PRED:
         words, lowest, highest = [_FLAGS.get(word, word) for word in words], 0, 1
     else:
         lowest, highest = ml_dtypes.iinfo(element.dtype).min, ml_dtypes.iinfo(element.dtype).max
-    numbers = list(map(int, words))
+    try:
+        numbers = list(map(int, words))
+    except ValueError:
+        raise _complaint(words, r"[-+]?\d{1,20}", "an integer") from None
     for number in (min(numbers, default=0), max(numbers, default=0)):
         if not lowest <= number <= highest:
             raise ValueError(f"{number} is out of range")
@@ -78,7 +87,10 @@ def _floats(words: list[str], element: hlo.Element) -> Array:
         for i, word in enumerate(words):
             if found := _PAYLOAD.fullmatch(word):
                 words[i], payloads[i] = found[1], int(found[2], 16)
-        wide = np.array(words, np.float64)
+        try:
+            wide = np.array(words, np.float64)
+        except ValueError:
+            raise _complaint(words, _FLOAT, "a number") from None
     with np.errstate(all="ignore"):
         numbers = wide.astype(element.dtype)
     if (overflows := np.isfinite(wide) & ~np.isfinite(numbers)).any():
@@ -116,6 +128,8 @@ def _float_words(numbers: Array, element: hlo.Element) -> list[str]:
         short = (wide if element is hlo.F64 else numbers.astype(np.float32)).astype(str)
         # Readers round twice, by way of f64, and a few shortest spellings do not survive that.
         inexact = short.astype(np.float64).astype(element.dtype).astype(np.float64) != wide
+        # That of the largest number is a little larger still, which XLA refuses.
+        inexact |= np.abs(wide) == float(ml_dtypes.finfo(element.dtype).max)
     # XLA reads -0 as an integer, which has no sign.
     words = [word if word == "-0.0" else word.removesuffix(".0") for word in short.tolist()]
     bits, mask = numbers.view(f"u{element.bytes}"), _payload_mask(element)
@@ -124,5 +138,5 @@ def _float_words(numbers: Array, element: hlo.Element) -> list[str]:
             sign, payload = "-" * (int(bits[i]) >> element.bits - 1), int(bits[i]) & mask
             words[i] = f"{sign}nan" if payload == (mask + 1) // 2 else f"{sign}nan({payload:#x})"
         else:
-            words[i] = repr(float(wide[i]))
+            words[i] = repr(float(wide[i])).removesuffix(".0")
     return words
