@@ -67,7 +67,7 @@ def digit_count(element: hlo.Element) -> int:
 
 
 def sort_keys(op: hlo.SortOp) -> list[Key]:
-    """The keys, most significant first. None if the sort has to call its comparator instead."""
+    """The keys, most significant first. There are none if the sort has to call its comparator instead."""
     computation = op.callees()[0]
     comparator, rest, keys = _Comparator(computation), computation.root, list[Key]()
     while found := comparator.first_key(rest):
@@ -99,6 +99,7 @@ class Layout:
     rows: int
     key_elements: tuple[hlo.Element, ...]
     wanted: int  # how many of each row's first elements the result has
+    needs_positions: bool = True  # unless the keys are sure to give back the elements
 
     @staticmethod
     def of(op: hlo.SortOp | hlo.TopKOp, target: Target) -> "Layout":
@@ -106,8 +107,11 @@ class Layout:
         length = max(1, shape.dims[-1])
         if isinstance(op, hlo.TopKOp):
             return Layout(target, length, shape.size // length, (shape.element,), op.k.data)
-        elements = tuple(key.value.shape.element for key in sort_keys(op))
-        return Layout(target, length, shape.size // length, elements, length)
+        keys = sort_keys(op)
+        elements = tuple(key.value.shape.element for key in keys)
+        is_plain = len(op.inputs) == len(keys) == 1 and isinstance(keys[0].value, hlo.ParameterOp)
+        is_exact = is_plain and (keys[0].total_order or shape.element.kind != "float")
+        return Layout(target, length, shape.size // length, elements, length, not is_exact)
 
     @property
     def index_bits(self) -> int:
@@ -119,8 +123,9 @@ class Layout:
 
     @property
     def word_bits(self) -> int:
-        """The size of a word that has one digit of a key above an index."""
-        return 32 if max(element.bits for element in self.key_elements) + self.index_bits <= 32 else 64
+        """The size of a word: one digit of a key above a position, or else a whole key."""
+        key_bits = max(element.bits for element in self.key_elements)
+        return 32 if key_bits + self.index_bits * self.needs_positions <= 32 else 64
 
     @property
     def columns(self) -> int:
@@ -147,7 +152,7 @@ class Layout:
 
     @property
     def keeps_indices(self) -> bool:
-        return self.digits > 1 or self.columns > 0
+        return self.needs_positions and (self.digits > 1 or self.columns > 0)
 
     @property
     def bytes(self) -> int:

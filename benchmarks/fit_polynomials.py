@@ -29,6 +29,14 @@ def sin(x: Decimal) -> Decimal:
     return series(x, lambda k: -x * x / (2 * k * (2 * k + 1)))
 
 
+def expm1(x: Decimal) -> Decimal:
+    return x.exp() - 1
+
+
+def log1p(x: Decimal) -> Decimal:
+    return (1 + x).ln()
+
+
 def sinh(x: Decimal) -> Decimal:
     return (x.exp() - (-x).exp()) / 2
 
@@ -93,49 +101,37 @@ def odd(f: Function) -> Any:
     return lambda x: (x * x, (f(x) - x) / x**3, x**3 / f(x))
 
 
-HALF_LN2, ROOT2 = math.log(2) / 2 * 1.0001, math.sqrt(2)
-S = (ROOT2 - 1) / (ROOT2 + 1)
+def exp_form(x: Decimal) -> Any:
+    return x, expm1(x) / x, x / x.exp()
+
+
+def erf_form(x: Decimal) -> Any:
+    return x * x, erf(x) / x - 1, x / erf(x)
+
+
+def erfc_form(x: Decimal) -> Any:
+    return x - 1, (1 - erf(x)).ln(), 1 - erf(x)
+
+
+def atanh_tail_form(x: Decimal) -> Any:
+    return x * x, (atanh(x) - x - x**3 / 3) / x**5, x**4
+
+
+ROOT2 = math.sqrt(2)
+EXP_RANGE, ATANH_RANGE = (-0.34661, 0.34661), (0, (ROOT2 - 1) / (ROOT2 + 1))
 
 # The name, what P approximates, the form, and for each width the range and the number of terms.
 FITS = [
-    (
-        "EXP",
-        "exp(x) = 1 + x P(x)",
-        lambda x: (x, (x.exp() - 1) / x, x / x.exp()),
-        {32: (-HALF_LN2, HALF_LN2, 5), 64: (-HALF_LN2, HALF_LN2, 11)},
-    ),
-    (
-        "EXPM1",
-        "exp(x) - 1 = x + x^2 P(x)",
-        after_linear(lambda x: x.exp() - 1),
-        {32: (-HALF_LN2, HALF_LN2, 5), 64: (-HALF_LN2, HALF_LN2, 11)},
-    ),
+    ("EXP", "exp(x) = 1 + x P(x)", exp_form, {32: (*EXP_RANGE, 5), 64: (*EXP_RANGE, 11)}),
+    ("SHORT_EXP", "As EXP, for an f32 result", exp_form, {64: (*EXP_RANGE, 6)}),
+    ("EXPM1", "exp(x) - 1 = x + x^2 P(x)", after_linear(expm1), {32: (*EXP_RANGE, 5), 64: (*EXP_RANGE, 10)}),
     ("SINH", "sinh(x) = x + x^3 P(x^2)", odd(sinh), {32: (0, 1, 3), 64: (0, 1, 7)}),
-    (
-        "ERF",
-        "erf(x) = x + x P(x^2)",
-        lambda x: (x * x, erf(x) / x - 1, x / erf(x)),
-        {32: (0, 1, 7), 64: (0, 1, 12)},
-    ),
-    (
-        "ERFC",
-        "erf(x) = 1 - exp(P(x - 1))",
-        lambda x: (x - 1, (1 - erf(x)).ln(), 1 - erf(x)),
-        {32: (1, 4, 7), 64: (1, 6, 17)},
-    ),
-    (
-        "LOG1P",
-        "log(1 + x) = x + x^2 P(x)",
-        after_linear(lambda x: (1 + x).ln()),
-        {32: (1 / ROOT2 - 1, ROOT2 - 1, 8)},
-    ),
-    ("ATANH", "atanh(x) = x + x^3 P(x^2)", odd(atanh), {64: (0, S, 7)}),
-    (
-        "ATANH_TAIL",
-        "atanh(x) = x + x^3 / 3 + x^5 P(x^2)",
-        lambda x: (x * x, (atanh(x) - x - x**3 / 3) / x**5, x**4),
-        {64: (0, S, 8)},
-    ),
+    ("ERF", "erf(x) = x + x P(x^2)", erf_form, {32: (0, 1, 7), 64: (0, 1, 12)}),
+    ("ERFC", "erf(x) = 1 - exp(P(x - 1))", erfc_form, {32: (1, 4, 7), 64: (1, 6, 17)}),
+    ("LOG1P", "log(1 + x) = x + x^2 P(x)", after_linear(log1p), {32: (1 / ROOT2 - 1, ROOT2 - 1, 8)}),
+    ("ATANH", "atanh(x) = x + x^3 P(x^2)", odd(atanh), {64: (*ATANH_RANGE, 7)}),
+    ("SHORT_ATANH", "As ATANH, for an f32 result", odd(atanh), {64: (*ATANH_RANGE, 4)}),
+    ("ATANH_TAIL", "atanh(x) = x + x^3 / 3 + x^5 P(x^2)", atanh_tail_form, {64: (*ATANH_RANGE, 8)}),
     ("SIN", "sin(x) = x + x^3 P(x^2)", odd(sin), {32: (0, 1.58, 4), 64: (0, 1.571, 8)}),
     ("TAN", "tan(x) = x + x^3 P(x^2)", odd(tan), {32: (0, 0.795, 6), 64: (0, 0.786, 14)}),
     ("ASIN", "asin(x) = x + x^3 P(x^2)", odd(asin), {32: (0, 0.5, 5), 64: (0, 0.5, 12)}),

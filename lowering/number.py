@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from llvmlite import ir
 
@@ -15,9 +15,10 @@ FLOATS: dict[int, Type] = {16: ir.HalfType(), 32: ir.FloatType(), 64: ir.DoubleT
 _FLOAT_WIDTHS = {type(kind): width for width, kind in FLOATS.items()}
 
 Operand: TypeAlias = "Number | float"
+_Method: TypeAlias = "Callable[[Number, Operand], Number]"
 
 
-def _operator(signed: str, unsigned: str = "", floating: str = "", reflected: bool = False) -> Any:
+def _operator(signed: str, unsigned: str = "", floating: str = "", reflected: bool = False) -> _Method:
     def method(self: Number, other: Operand) -> Number:
         name = floating if self.is_float else signed if self.signed else unsigned or signed
         x, y = (self.like(other), self) if reflected else (self, self.like(other))
@@ -26,7 +27,7 @@ def _operator(signed: str, unsigned: str = "", floating: str = "", reflected: bo
     return method
 
 
-def _comparison(symbol: str) -> Any:
+def _comparison(symbol: str) -> _Method:
     def method(self: Number, other: Operand) -> Number:
         if self.is_float:
             compare = self.b.fcmp_unordered if symbol == "!=" else self.b.fcmp_ordered
@@ -35,9 +36,6 @@ def _comparison(symbol: str) -> Any:
         return Number(self.b, compare(symbol, self.value, self.like(other).value), signed=False)
 
     return method
-
-
-_Method: TypeAlias = "Callable[[Number, Operand], Number]"
 
 
 class Number:
@@ -50,25 +48,25 @@ class Number:
         self.width: int = _FLOAT_WIDTHS[type(scalar)] if self.is_float else scalar.width
         self.lanes = emit.lanes_of(value)
 
-    __add__: _Method = _operator("add", floating="fadd")
-    __radd__: _Method = __add__
-    __sub__: _Method = _operator("sub", floating="fsub")
-    __rsub__: _Method = _operator("sub", floating="fsub", reflected=True)
-    __mul__: _Method = _operator("mul", floating="fmul")
-    __rmul__: _Method = __mul__
-    __truediv__: _Method = _operator("sdiv", "udiv", "fdiv")
-    __rtruediv__: _Method = _operator("sdiv", "udiv", "fdiv", reflected=True)
-    __and__: _Method = _operator("and_")
-    __or__: _Method = _operator("or_")
-    __xor__: _Method = _operator("xor")
-    __lshift__: _Method = _operator("shl")
-    __rshift__: _Method = _operator("ashr", "lshr")
-    __lt__: _Method = _comparison("<")
-    __le__: _Method = _comparison("<=")
-    __gt__: _Method = _comparison(">")
-    __ge__: _Method = _comparison(">=")
-    eq: _Method = _comparison("==")
-    ne: _Method = _comparison("!=")
+    __add__ = _operator("add", floating="fadd")
+    __radd__ = __add__
+    __sub__ = _operator("sub", floating="fsub")
+    __rsub__ = _operator("sub", floating="fsub", reflected=True)
+    __mul__ = _operator("mul", floating="fmul")
+    __rmul__ = __mul__
+    __truediv__ = _operator("sdiv", "udiv", "fdiv")
+    __rtruediv__ = _operator("sdiv", "udiv", "fdiv", reflected=True)
+    __and__ = _operator("and_")
+    __or__ = _operator("or_")
+    __xor__ = _operator("xor")
+    __lshift__ = _operator("shl")
+    __rshift__ = _operator("ashr", "lshr")
+    __lt__ = _comparison("<")
+    __le__ = _comparison("<=")
+    __gt__ = _comparison(">")
+    __ge__ = _comparison(">=")
+    eq = _comparison("==")
+    ne = _comparison("!=")
 
     def __neg__(self) -> Number:
         return self.wrap(self.b.fneg(self.value)) if self.is_float else 0 - self

@@ -4,13 +4,16 @@ import ctypes
 import mmap
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 
 from xdsl_hlo.analysis.sorting import scratch_bytes
 from xdsl_hlo.lowering import emit
 from xdsl_hlo.lowering.cpu.kernel import Kernel
 from xdsl_hlo.lowering.cpu.threads import enter_flush_mode, leave_flush_mode
 from xdsl_hlo.runtime.native import NativeCode
+
+# A module that names its triple gets none of the optional instruction sets.
+BASELINE = binding.get_process_triple()
 
 
 class Loops:

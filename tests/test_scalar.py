@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from helpers import parse
-from lanes import Loops
+from lanes import BASELINE, Loops
 
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.evaluator.compare import mismatch
@@ -84,7 +84,9 @@ def add_loop(loops, op, lanes):
 
 def disagreement(op, got, want):
     element = op.shape.element
-    if element.kind == "complex" or op.inputs[0].shape.element.kind == "complex" and element.kind == "float":
+    if element.kind == "complex" or (
+        op.inputs[0].shape.element.kind == "complex" and element.kind == "float"
+    ):
         got, want = precise(got), precise(want)
         size = abs(want)
         if isinstance(op, hlo.PowerOp):  # the error grows with the exponent
@@ -147,7 +149,7 @@ def test_conversions(source):
 
 
 @pytest.mark.parametrize("element", [e for e in FLOATS if e.bits < 32], ids=str)
-@pytest.mark.parametrize("triple", [None, "x86_64-unknown-linux-gnu"], ids=["host", "without_f16c"])
+@pytest.mark.parametrize("triple", [None, BASELINE], ids=["host", "baseline"])
 def test_narrow_floats_convert_exactly(element, triple):
     """Every number of the type, the midpoints between them, and the floats next to those."""
     every = np.arange(2**element.bits).astype(f"u{element.bytes}").view(element.dtype)

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -15,7 +16,7 @@ from llvmlite import ir
 
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.lowering import emit
-from xdsl_hlo.lowering.cpu.threads import TASK_TYPE, enter_flush_mode, leave_flush_mode
+from xdsl_hlo.lowering.cpu.threads import enter_flush_mode, leave_flush_mode
 from xdsl_hlo.runtime.native import NativeCode
 from xdsl_hlo.runtime.threads import pool
 
@@ -28,7 +29,7 @@ def tasks():
     """`count` adds one to element `part`. `halve` halves it in flush mode."""
     module = ir.Module()
     for name, element in (("count", hlo.S64), ("halve", hlo.F32)):
-        function = ir.Function(module, TASK_TYPE, name)
+        function = ir.Function(module, ir.FunctionType(emit.VOID, [emit.POINTER, emit.I64]), name)
         b = ir.IRBuilder(function.append_basic_block())
         saved = enter_flush_mode(b)
         at = emit.address(b, function.args[0], element, function.args[1])
@@ -97,8 +98,6 @@ def test_a_task_may_use_the_pool():
 
 
 def test_workers_flush_and_block_signals():
-    import signal
-
     halves, blocked, tiny = {}, {}, sys.float_info.min
 
     def look(part):

@@ -40,7 +40,7 @@ def emit_sort(kernel: Kernel, op: hlo.SortOp) -> None:
     with sorter.batches():
         if not may_be_reversible:
             sorter.sort_with_positions()
-        elif key.value.inputs == [] and (key.total_order or element.kind != "float"):
+        elif not sorter.layout.needs_positions:
             sorter.sort_keys_alone(sorter.store_keys(key.descending)[0], key.descending)
         else:
             words, is_reversible = sorter.store_keys(key.descending)
@@ -284,10 +284,12 @@ class _KeySorter:
         with _count(b, 0, layout.columns, self.lanes) as column:
             words[column] = load(first + column, self.lanes)
         whole = layout.length - layout.length % layout.columns
-        with _count(b, layout.columns, whole, layout.columns) as start:
-            with _count(b, 0, layout.columns, self.lanes) as column:
-                key = load(first + start + column, self.lanes).resize(words.element.bits)
-                words[column] = words.vector(column, self.lanes).at_most(key)
+        with (
+            _count(b, layout.columns, whole, layout.columns) as start,
+            _count(b, 0, layout.columns, self.lanes) as column,
+        ):
+            key = load(first + start + column, self.lanes).resize(words.element.bits)
+            words[column] = words.vector(column, self.lanes).at_most(key)
         ordered = sorter.sort(
             b, words.pointer, self.spare.pointer, first.like(layout.columns), layout.columns
         )
@@ -327,7 +329,8 @@ def _merge_sort(arrays: _Arrays, comparator: hlo.ComputationOp) -> None:
     def buffer(level: Number) -> _Buffer:
         return _Buffer(b, emit.address(b, scratch.pointer, element, ((level & 1) * length).value), element)
 
-    with _count(b, *(Number(b, x) for x in arrays.kernel.share(arrays.rows))) as row:
+    first_row, stop = (Number(b, x) for x in arrays.kernel.share(arrays.rows))
+    with _count(b, first_row, stop) as row:
 
         def precedes(*indices: Number) -> Number:
             numbers = range(len(arrays.elements))

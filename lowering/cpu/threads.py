@@ -84,11 +84,12 @@ class _Slot:
         _call(self.b, f"pthread_{name}", I32, *map(self.field, offsets))
 
 
-def _now(b: IRBuilder) -> Value:
+def nanoseconds(b: IRBuilder) -> Value:
+    """The monotonic clock."""
     slot = emit.stack_slot(b, I64, 2)
     _call(b, "clock_gettime", I32, ir.Constant(I32, time.CLOCK_MONOTONIC), slot)
-    seconds, nanoseconds = (b.load(b.gep(slot, [i64(k)], source_etype=I64), typ=I64) for k in range(2))
-    return b.add(b.mul(seconds, i64(10**9)), nanoseconds)
+    seconds, rest = (b.load(b.gep(slot, [i64(k)], source_etype=I64), typ=I64) for k in range(2))
+    return b.add(b.mul(seconds, i64(10**9)), rest)
 
 
 def _pause(b: IRBuilder) -> None:
@@ -107,7 +108,7 @@ def _wait(slot: _Slot, state: int, sleep: Callable[[], None] | None = None) -> N
         with emit.loop(b, 0, _PAUSES):
             leave_if(slot.holds(STATE, state))
             _pause(b)
-        now = _now(b)
+        now = nanoseconds(b)
         start.set(b.select(b.icmp_signed("==", start.get(), i64(0)), now, start.get()))
         waited = b.sub(now, start.get())
         with b.if_then(b.icmp_signed(">", waited, i64(_YIELD_AFTER_NS))):

@@ -2,8 +2,10 @@
 
 from math import inf, nan
 
+from llvmlite import ir
+
 from xdsl_hlo.lowering import emit, machine
-from xdsl_hlo.lowering.number import Number, fma, outlined, where
+from xdsl_hlo.lowering.number import FLOATS, Number, fma, inlined, outlined, where
 
 
 def _has_slow_extremes(x: Number, y: Number) -> bool:
@@ -36,8 +38,30 @@ def sign(x: Number) -> Number:
     return x.at_most(1).at_least(-1) if x.signed else x.at_most(1)
 
 
+def _estimate_rsqrt(x: Number) -> Number:
+    """AVX-512's 14 bits. Any number of lanes uses it, so that a result never depends on its place."""
+    b, size = x.b, next((size for size in (4, 8) if x.lanes <= size), 16)
+    type, mask = emit.vector_of(FLOATS[32], size), emit.constant(ir.IntType(max(8, size)), -1)
+    estimate = emit.declare(
+        b.module, f"llvm.x86.avx512.rsqrt14.ps.{32 * size}", type, [type, type, mask.type]
+    )
+    source = result = emit.splat(b, x.value, max(2, x.lanes))
+    count = emit.lanes_of(source)
+    for first in range(0, count, size):
+        part = emit.shuffle(b, source, [min(first + lane, count - 1) for lane in range(size)])
+        part = emit.shuffle(b, b.call(estimate, [part, part, mask]), [lane % size for lane in range(count)])
+        result = emit.shuffle(b, result, [lane + count * (lane >= first) for lane in range(count)], part)
+    return x.wrap(emit.shuffle(b, result, range(x.lanes)))
+
+
+@inlined
 def rsqrt(x: Number) -> Number:
-    return 1 / x.sqrt()
+    if x.width == 64 or not machine.has_feature(x.b.module, "avx512vl"):
+        return 1 / x.sqrt()
+    # One step of Newton's method, except at zero and infinity, where the estimate is exact.
+    guess = _estimate_rsqrt(x)
+    error = fma(-x * guess, guess, 1)
+    return where(error.is_nan(), guess, fma(guess * 0.5, error, guess))
 
 
 def _quotient(x: Number, y: Number) -> Number:

@@ -35,11 +35,13 @@ def _small_log1p(f: Number) -> Number:
     return multiply_add(s, rest, f)
 
 
+def _unless_special(x: Number, e: Number) -> Number:
+    """e, or what log gives where x is not positive and finite."""
+    return where(x > 0, where(x < inf, e, x), where(x.eq(0), x.like(-inf), nan))
+
+
 def _assemble(x: Number, e: Number, f: Number) -> Number:
-    """e ln 2 + log(1 + f), or what log gives where x is not positive and finite."""
-    e = where(x < inf, e, x)
-    e = where(x > 0, e, where(x.eq(0), x.like(-inf), nan))
-    return multiply_add(e, math.log(2), _small_log1p(f))
+    return multiply_add(_unless_special(x, e), math.log(2), _small_log1p(f))
 
 
 @inlined
@@ -138,12 +140,24 @@ def _long_exp(high: Number, low: Number) -> Number:
     return (total + rest) * 2 * half_power
 
 
+def _power_in_f64(a: Number, y: Number) -> Number:
+    """2^(y log2(a)) for f32, with polynomials no longer than that needs."""
+    e, f, _ = _reduce(a)
+    e, f = _unless_special(a, e).resize(64), f.resize(64)
+    s = f / (f + 2)
+    ratio = polynomial(s * s, [2 * c / math.log(2) for c in (1, *coefficients.SHORT_ATANH[64])])
+    exponent = (y.resize(64) * multiply_add(s, ratio, e)).at_least(-200).at_most(200)
+    n, whole_power = whole_and_power(exponent, 1)
+    scaled = [c * math.log(2) ** k for k, c in enumerate((1, *coefficients.SHORT_EXP[64]))]
+    return (polynomial(exponent - n, scaled) * whole_power).resize(32)
+
+
 def _positive_power(a: Number, y: Number) -> Number:
     """exp(y log(a)). The product's error is magnified, so it needs more bits than the result has."""
     if a.width == 32:
-        return exp(y.resize(64) * log(a.resize(64))).resize(32)
+        return _power_in_f64(a, y)
     high, low = _long_log(a)
-    high = where(a.eq(0), -inf, where(a < inf, high, a))
+    high = _unless_special(a, high)
     product, product_low = _exact_product(y, high)
     return _long_exp(product, fma(y, low, product_low))
 

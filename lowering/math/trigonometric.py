@@ -29,6 +29,11 @@ def _subtract_multiple(x: Number, n: Number, period: Fraction) -> Number:
     return x
 
 
+def _small_sine(r: Number) -> Number:
+    """Rounding could take it past 1, and a later acos or sqrt(1 - x^2) to NaN."""
+    return odd_polynomial(r, coefficients.SIN).at_most(1).at_least(-1)
+
+
 def _flip(x: Number, sign: Number) -> Number:
     """-x where the top bit of `sign` is set."""
     return (x.bits() ^ (sign & x.sign_bit)).bits_as_float()
@@ -63,7 +68,7 @@ def _far_sine(x: Number, quarter_turns: Number) -> Number:
     pi, pi_low = split(PI, 64, 2)
     r = fma(total, pi, fma(total, pi_low, ((high - total) + middle + low) * pi))
     sign = (turns >> (_WINDOW - 64)).resize(64) + 2**62
-    return _flip(odd_polynomial(r, coefficients.SIN), sign) + (x - x)
+    return _flip(_small_sine(r), sign) + (x - x)
 
 
 def _by_lane(x: Number, formula: Callable[[Number], Number]) -> Number:
@@ -113,7 +118,7 @@ def _mend_if_far(x: Number, near: Number, mend: Callable[[Number, Number], Numbe
 def sin(x: Number) -> Number:
     a = abs(x)
     n, parity = nearest_whole(a, 1 / math.pi)
-    size = odd_polynomial(_subtract_multiple(a, n, PI), coefficients.SIN)
+    size = _small_sine(_subtract_multiple(a, n, PI))
     return _mend_if_far(x, _flip(size, (parity << (x.width - 1)) ^ x.bits()), _mend_sin)
 
 
@@ -122,7 +127,7 @@ def cos(x: Number) -> Number:
     """cos(x) = (-1)^n sin(x - (n - 1/2) pi)."""
     a = abs(x)
     n, parity = nearest_whole(multiply_add(a, 1 / math.pi, 0.5), 1)
-    size = odd_polynomial(_subtract_multiple(a, n - 0.5, PI), coefficients.SIN)
+    size = _small_sine(_subtract_multiple(a, n - 0.5, PI))
     # The polynomial is at its least accurate around cos(0), which had better be exact.
     near = where(a < 2.0 ** -(x.mantissa_bits // 2 + 2), 1, _flip(size, parity << (x.width - 1)))
     return _mend_if_far(x, near, _mend_cos)
