@@ -6,7 +6,8 @@ FOLDERS := analysis dialects evaluator formats lowering passes runtime tools
 .PHONY: demo test lint types
 
 demo: $(VENV)/.base
-	$(BIN)/python examples/demo.py
+	$(BIN)/hlo-run --example --check --repeat 20
+	$(BIN)/hlo-run --example --check --repeat 20 --memory-limit 6MiB
 
 test: $(VENV)/.test
 	PATH="$(BIN):$$PATH" lit -sv tests/filecheck

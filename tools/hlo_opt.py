@@ -1,6 +1,5 @@
 """hlo-opt: xdsl-opt that tells formats apart by content, and whose errors read as messages."""
 
-import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from xdsl_hlo.dialects.errors import HloError
 from xdsl_hlo.formats.reader import read
+from xdsl_hlo.tools.errors import reporting_errors
 
 SEPARATOR = "// -----"
 ERRORS = (HloError, DiagnosticException, ParseError)
@@ -63,11 +63,5 @@ class HloOpt(xDSLOptMain):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    try:
+    with reporting_errors(*ERRORS, ArgSpecParseError):
         HloOpt("Runs passes on HLO text, StableHLO text or the hlo dialect.", arguments).run()
-    except BrokenPipeError:  # as in `hlo-opt x.hlo | head`; the flush at exit must not fail too
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except OSError as error:
-        sys.exit(f"error: {error.filename}: {error.strerror}")
-    except (*ERRORS, ArgSpecParseError) as error:
-        sys.exit(f"error: {error}")

@@ -71,8 +71,10 @@ class _Rewriter:
             if group in bodies:
                 self._fuse(b, *bodies[group], [op for op in group.members if op in wanted])
             elif (op := group.members[0]) in wanted:
-                op.operands = [self.stored.get(x, x).result for x in op.inputs]
                 b.insert(op.detach() or op)
+        # Only now, since a reshape that stays may also be copied into a later kernel.
+        for op in filter(wanted.__contains__, others):
+            op.operands = [self.stored.get(x, x).result for x in op.inputs]
         self.computation.root = self.stored.get(self.computation.root, self.computation.root)
         for op in reversed(self.position):
             if op in outputs or op not in wanted:

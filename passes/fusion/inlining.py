@@ -84,9 +84,11 @@ class Inlining:
         if is_scalar_constant(op) or isinstance(op, hlo.IotaOp):
             self.recipes[op] = Recipe(0, frozenset())
         elif isinstance(op, (*VIEWS, hlo.Elementwise, hlo.BitcastConvertOp, hlo.PadOp, hlo.ConcatenateOp)):
-            parts = [self.recipes.get(x) or Recipe(0, frozenset([x])) for x in set(op.inputs)]
-            cost = sum(part.cost for part in parts) + (0 if isinstance(op, VIEWS) else getattr(op, "COST", 2))
-            sources = frozenset[hlo.Instruction]().union(*(part.sources for part in parts))
+            parts = {x: self.recipes.get(x) or Recipe(0, frozenset([x])) for x in op.inputs}
+            # Scalars are computed once, outside the loops.
+            cost = sum(part.cost for x, part in parts.items() if x.shape.size > 1 or op.shape.size == 1)
+            cost += 0 if isinstance(op, VIEWS) else getattr(op, "COST", 2)
+            sources = frozenset[hlo.Instruction]().union(*(part.sources for part in parts.values()))
             read = sum(min(x.shape.size, op.shape.size) * x.shape.element.bytes for x in sources)
             is_cheap = cost <= MAX_REPEATED_COST and read <= 1.25 * op.shape.bytes + SMALL_BYTES
             if is_cheap or isinstance(op, VIEWS):

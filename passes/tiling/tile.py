@@ -7,8 +7,9 @@ from xdsl_hlo.analysis.memory import parse_bytes
 from xdsl_hlo.analysis.target import Target
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
-from xdsl_hlo.passes.simplify.dce import is_dead, remove_dead
+from xdsl_hlo.passes.simplify.dce import is_dead, remove_dead, remove_dead_computations
 from xdsl_hlo.passes.tiling.graph import TileGraph
+from xdsl_hlo.passes.tiling.loops import LoopAxes
 from xdsl_hlo.passes.tiling.regions import Region, find_regions
 from xdsl_hlo.passes.tiling.rewrite import build_loop
 from xdsl_hlo.passes.tiling.sizes import choose_tiling
@@ -49,22 +50,25 @@ class Tile(HloPass):
                     pending.append((op.body, inside, budget and budget // threads, depth + 1))
                 elif isinstance(op, hlo.ControlFlow):
                     pending += [(callee, target, budget, depth) for callee in op.callees()]
+        remove_dead_computations(module)
 
     def _tile(
         self, computation: hlo.ComputationOp, target: Target, budget: int | None, effects: hlo.Effects
     ) -> None:
         large = min(target.cache_bytes // 2, max(1, (budget or target.cache_bytes * 8) // 8))
-        if all(leaf.bytes < large for op in computation.instructions for leaf in op.any_shape.leaves):
+        arrays = [leaf for op in computation.instructions for leaf in op.any_shape.leaves]
+        has_loops = any(isinstance(op, hlo.WhileOp) for op in computation.instructions)
+        if not has_loops and all(leaf.bytes < large for leaf in arrays):
             return
         remove_dead(computation, effects)
-        graph = TileGraph(computation, effects)
+        graph = TileGraph(computation, effects, large, LoopAxes(effects, large))
         # Last first: what a later loop computes again, an earlier one need not give as a result.
-        for region in reversed(find_regions(graph, large, self.recompute)):
+        for region in reversed(find_regions(graph, self.recompute)):
             tiling = choose_tiling(graph, region, target, budget)
             if tiling.size < region.extent and (results := _results(graph, region)):
-                for old, new in zip(results, build_loop(graph, region, tiling, results)[1]):
+                for old, new in build_loop(graph, region, tiling, results).items():
                     old.result.replace_all_uses_with(new.result)
-                _erase_unused(region.axes, effects)
+                _erase_unused([*region.axes, *results], graph, effects)
         _sort(computation, graph.before, effects)
 
 
@@ -80,13 +84,15 @@ def _results(graph: TileGraph, region: Region) -> list[hlo.Instruction]:
             )
         return escapes[op]
 
-    return [op for op in region.axes if op.parent and is_read_outside(op)]
+    members = [op for op in region.axes if op.parent]
+    arrays = [x for op in members for x in (op.users if isinstance(op.any_shape, hlo.TupleShape) else [op])]
+    return list(filter(is_read_outside, arrays))
 
 
-def _erase_unused(candidates: Iterable[hlo.Instruction], effects: hlo.Effects) -> None:
-    pending = list(candidates)
+def _erase_unused(candidates: Iterable[hlo.Instruction], graph: TileGraph, effects: hlo.Effects) -> None:
+    pending, pinned = list(candidates), graph.pinned
     while pending:
-        if (op := pending.pop()).parent and is_dead(op, effects) and not isinstance(op, hlo.ControlFlow):
+        if (op := pending.pop()).parent and is_dead(op, effects) and op not in pinned:
             pending += op.inputs
             hlo.erase(op)
 

@@ -1,0 +1,82 @@
+"""Choosing the axis along which each instruction is tiled."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+
+from xdsl_hlo.dialects import hlo
+from xdsl_hlo.passes.tiling.graph import Axes, TileGraph, dims_of, result_bytes
+
+
+def choose_axes(graph: TileGraph) -> Axes:
+    """The largest arrays choose first, so that no smaller one can force a bad axis on them."""
+    weights = {op: graph.weight(op) for op in graph.real if graph.axes(op)}
+    chosen: Axes = {}
+    for seed in sorted(weights, key=lambda op: -weights[op]):
+        if weights[seed] >= graph.large and seed not in chosen:
+
+            def is_free(op: hlo.Instruction, tier: int = weights[seed] // 4) -> bool:
+                return op in weights and op not in chosen and not graph.large <= weights[op] < tier
+
+            spreads = [spread(graph, seed, axis, is_free) for axis in graph.axes(seed)]
+            chosen |= max(spreads, key=lambda axes: _score(graph, axes, ChainMap(axes, chosen)))
+    return chosen
+
+
+def spread(
+    graph: TileGraph, seed: hlo.Instruction, axis: hlo.Axis, is_free: Callable[[hlo.Instruction], bool]
+) -> Axes:
+    """Follow an axis to the neighbours, along the edges with the largest arrays first."""
+    axes: Axes = {}
+    ticket = itertools.count()
+    pending = [(0, next(ticket), seed, axis)]
+    while pending:
+        _, _, op, axis = heapq.heappop(pending)
+        if op not in axes and graph.extent(op, axis) > 1:
+            axes[op] = axis
+            for size, other, other_axis in _neighbours(graph, op, axis):
+                if other not in axes and is_free(other):
+                    heapq.heappush(pending, (-size, next(ticket), other, other_axis))
+    return axes
+
+
+def _neighbours(
+    graph: TileGraph, op: hlo.Instruction, axis: hlo.Axis
+) -> Iterator[tuple[int, hlo.Instruction, hlo.Axis]]:
+    for source, dim, size in graph.edges(op, axis):
+        if found := graph.axis_along(source, dim):
+            yield size, source, found
+    for reader in graph.readers[op] if axis.result is not None else ():
+        for found in graph.axes(reader):
+            if any(edge.source is op and edge.dim == axis.result for edge in graph.edges(reader, found)):
+                yield result_bytes(op), reader, found
+
+
+def _score(graph: TileGraph, axes: Axes, known: Mapping[hlo.Instruction, hlo.Axis]) -> float:
+    """The bytes that would pass from tile to tile, less those that every tile reads or adds to."""
+    score = 0.0
+    for op, axis in axes.items():
+        size = result_bytes(op)
+        for edge in graph.edges(op, axis):
+            if edge.fits(known):
+                score += edge.bytes
+            elif edge.dim is None or edge.source in known:
+                score -= 2 * edge.bytes
+        if axis.result is None:
+            score -= 4 * size
+            continue
+        if not isinstance(op, hlo.WhileOp):
+            # Slices along the outermost dimension are consecutive in memory, and along the last, scattered.
+            dims = dims_of(op)
+            score += (
+                size / 4 * (1 if math.prod(dims[: axis.result]) == 1 else -(axis.result == len(dims) - 1))
+            )
+        for reader in graph.readers[op]:
+            if reader in known and reader not in axes:
+                edges = graph.edges(reader, known[reader])
+                score += sum(edge.bytes for edge in edges if edge.source is op and edge.fits(axes))
+    return score

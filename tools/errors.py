@@ -1,0 +1,24 @@
+"""How the commands end when something is wrong: with a message, and exit status 1."""
+
+import os
+import sys
+from collections.abc import Generator
+from contextlib import contextmanager
+
+from xdsl_hlo.dialects.errors import HloError
+
+
+@contextmanager
+def reporting_errors(*others: type[Exception]) -> Generator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # as in `hlo-opt x.hlo | head`; the flush at exit must not fail too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        sys.exit(f"error: {error.filename}: {error.strerror}")
+    except MemoryError as error:
+        sys.exit(f"error: out of memory: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (HloError, *others) as error:
+        sys.exit(f"error: {error}")
