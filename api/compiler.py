@@ -27,5 +27,6 @@ def compile(
     if target not in TARGETS:
         raise hlo.HloError(f"unknown target {target!r}; the targets are: {', '.join(TARGETS)}")
     module = private_module(program)
+    hlo.refuse_opaque(module)
     CpuPipeline(memory_limit, threads).run(module)
     return Executable(module, custom_calls)

@@ -17,7 +17,7 @@ _INT = r"-?\d{1,18}"
 _INTS = rf"\{{(?:{_INT}(?:,{_INT})*+)?\}}"
 _RANGE = rf"\[({_INT}):({_INT})(?::({_INT}))?\]"
 _ALIAS = rf"({_INTS}):(?:\(({_INT}),({_INTS})(?:,(may-alias|must-alias|USER|SYSTEM))?\)|({_INT}))"
-_FIELD = re.compile(rf"(\w++)\s*+=\s*+({STRING}|\{{[^{{}}]*+\}}|[^\s,{{}}]++)", re.DOTALL)
+_FIELD = re.compile(rf"\b(\w++)\s*+=\s*+({STRING}|\{{[^{{}}]*+\}}|[^\s,{{}}]++)", re.DOTALL)
 
 
 def _checked(text: str, pattern: str, form: str) -> str:

@@ -1,5 +1,6 @@
 """The dialect's own text, through xDSL's parser, with every error at a line and a column."""
 
+import re
 from typing import NoReturn
 
 from xdsl.context import Context
@@ -11,6 +12,11 @@ from xdsl.utils.exceptions import ParseError
 
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.formats.scanner import place
+
+# xDSL's lexer takes exponential time to refuse a malformed string, so those are found first.
+_UP_TO_BAD_STRING = re.compile(
+    rb"""(?:[^"/]++|//[^\n]*+|/|"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+")*+(?=")"""
+)
 
 
 class _LocatingParser(Parser):
@@ -41,6 +47,8 @@ def parse_dialect(text: str, source: str, context: Context | None, verify: bool)
         position = len(content[:offset].decode(errors="ignore"))
         raise hlo.HloError(f"{place(text, source, position)}: {cause}") from None
 
+    if found := _UP_TO_BAD_STRING.match(content):
+        fail(found.end(), "this string has a bad escape, or does not end on its line")
     # On malformed input xDSL raises much besides its own errors, from ValueError to AssertionError.
     parser = None
     try:
@@ -51,14 +59,14 @@ def parse_dialect(text: str, source: str, context: Context | None, verify: bool)
     except RecursionError:
         fail(parser.pos if parser else 0, "nested too deeply")
     except Exception as error:
-        fail(parser.pos if parser else 0, describe(error))
+        fail(parser.pos if parser else 0, _describe(error))
     for op in module.walk(region_first=True) if verify else ():
         try:
             op.verify(verify_nested_ops=False)
         except Exception as error:
-            fail(parser.offsets.get(getattr(error, "op", None), parser.offsets.get(op, 0)), describe(error))
+            fail(parser.offsets.get(getattr(error, "op", None), parser.offsets.get(op, 0)), _describe(error))
     return module
 
 
-def describe(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     return str(error).strip() or f"malformed input ({type(error).__name__})"

@@ -17,9 +17,10 @@ from xdsl_hlo.formats.shape_text import SHAPE_AHEAD, LaidOut, layouts_of, minor_
 from xdsl_hlo.formats.stack_frames import TABLES, StackFrames
 
 # Each fusion gets its own copy of a shared body, and nested sharing multiplies. The copies may have
-# this many instructions, and _COPIES_PER_INSTRUCTION more for each in the text.
-_COPIES_PER_INSTRUCTION = 16
+# this many instructions, and some more for each one in the text.
 MAX_COPIED_INSTRUCTIONS = 10_000
+_COPIES_PER_INSTRUCTION = 16
+MAX_UNWRITTEN_ITEMS = 10_000
 
 _HEADER = token(r"HloModule(?![\w.\-])")
 _MODULE_NAME = token(r"%?([\w.\-]++):?")
@@ -226,6 +227,8 @@ class _ModuleParser:
         if "calls" in values:
             values["body"] = self.fusion_body(values.pop("calls"), start)
         result = shape.shape if shape else self.callee_result(kind, inputs, values, start)
+        if kind is hlo.TupleOp and not shape:
+            self.check_unwritten(hlo.TupleShape(tuple(x.any_shape for x in inputs)), start)
         if shape and any(shape.layouts):
             values["layouts"] = shape.layouts
         try:
@@ -238,6 +241,19 @@ class _ModuleParser:
             scanner.fail(str(error), start)
         self.positions[op] = start
         return self.scope.add(op)
+
+    def check_unwritten(self, shape: hlo.AnyShape, start: int) -> None:
+        """Tuples of tuples whose shapes are left out can grow deep, or double on each line."""
+        level, count = [shape], 0
+        for _ in range(MAX_NESTING + 1):
+            level = [item for outer in level if isinstance(outer, hlo.TupleShape) for item in outer.items]
+            count += len(level)
+            if count > MAX_UNWRITTEN_ITEMS:
+                self.scanner.fail(
+                    f"a tuple of over {MAX_UNWRITTEN_ITEMS} items needs its shape written", start
+                )
+        if level:
+            self.scanner.fail(f"tuples are nested more than {MAX_NESTING} deep", start)
 
     def rare_opcode(self, opcode: str, position: int) -> tuple[type[hlo.Instruction], dict[str, Any]]:
         if opcode in old_dumps.COMPARISONS:

@@ -27,9 +27,9 @@ def token(pattern: str) -> re.Pattern[str]:
 
 _NOTHING = token("")
 _NAME = token(f"%?({NAME})")
-_COMMENTS = re.compile(COMMENT)
+_COMMENTS = re.compile(rf"{COMMENT}|(/\*.*)", re.DOTALL)
 _WORD = re.compile(rf"""(?:[^\s,(){{}}\[\]"'/]++|{STRING})++""", re.DOTALL)
-_BETWEEN_BRACKETS = re.compile(rf"""(?:[^(){{}}\[\]"'/]++|{STRING}|{COMMENT}|/)*+""", re.DOTALL)
+_BETWEEN_BRACKETS = re.compile(rf"""(?:[^(){{}}\[\]"'/]++|{STRING}|{COMMENT}|/(?!\*))*+""", re.DOTALL)
 _SPACED_BRACE = re.compile(r"(?<=[\])]) +(?=\{)")
 _CLOSERS = {"(": ")", "{": "}", "[": "]"}
 
@@ -41,8 +41,8 @@ def place(text: str, source: str, position: int) -> str:
 
 
 def without_comments(text: str) -> str:
-    """For text that holds no strings."""
-    return _COMMENTS.sub(" ", text) if "/" in text else text
+    """For text that holds no strings. A comment that never ends stays."""
+    return _COMMENTS.sub(lambda found: found[1] or " ", text) if "/" in text else text
 
 
 def unquote(text: str) -> str:
@@ -163,8 +163,8 @@ class Scanner:
                 open_at.append(end)
                 if len(open_at) > MAX_NESTING:
                     self.fail(f"nested more than {MAX_NESTING} deep", end)
-            elif mark in ("'", '"'):
-                self.fail("this string never ends", end)
+            elif mark in ("'", '"', "/"):
+                self.fail(f"this {'comment' if mark == '/' else 'string'} never ends", end)
             elif mark != _CLOSERS[text[opener := open_at.pop()]]:
                 self.fail(f"this '{text[opener]}' is never closed", opener)
             end += 1

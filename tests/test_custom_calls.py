@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import hlo_of, parse
+from helpers import check_pass, hlo_of, parse
 from jax import lax
 
 import xdsl_hlo
 from xdsl_hlo import HloError
 from xdsl_hlo.evaluator.custom_calls import config_of
+from xdsl_hlo.passes.expand.expand import Expand
 
 X = np.array([1, 2, 3], np.float32)
 POINTERS = ctypes.POINTER(ctypes.POINTER(ctypes.c_float))
@@ -85,6 +86,10 @@ def test_config(text, config):
 
 def test_marker():
     assert xdsl_hlo.evaluate(module("Sharding"), X).tolist() == [1, 2, 3]
+
+
+def test_markers_are_compiled_away():
+    assert check_pass(module("Sharding"), Expand()).entry.root.opcode() == "parameter"
 
 
 def test_top_k():

@@ -199,6 +199,11 @@ def fusion_tower(height, width):
     return "\n".join(lines)
 
 
+def tuple_tower(height, width):
+    tuples = " ".join(f"x{i + 1} = tuple({', '.join([f'x{i}'] * width)})" for i in range(height))
+    return f"e {{ x0 = f32[] parameter(0) {tuples} }}"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -211,6 +216,11 @@ def fusion_tower(height, width):
         ("hlo.module @m {" * 10**4, "nested too deeply"),
         (fusion_tower(100, 1), "nested more than 64 deep"),
         (fusion_tower(40, 2), "shared fusion bodies expand too far"),
+        (tuple_tower(1000, 1), "tuples are nested more than 64 deep"),
+        (tuple_tower(40, 2), "needs its shape written"),
+        ('hlo.module @m tables = "' + "never closed " * 9, "does not end on its line"),
+        ("e { x = f32[] parameter(0), metadata={" + "/* " * 10**5 + "} }", "this comment never ends"),
+        ("e { x = f32[] parameter(0), metadata={" + "a" * 10**5 + "} }", "bad value for 'metadata'"),
         ("", "expected a computation, found the end of the text"),
     ],
     ids=lambda value: value[:24],

@@ -36,7 +36,7 @@ RULES: Rules = {
     hlo.SelectOp: movement.scalar_operands,
     hlo.ClampOp: movement.scalar_operands,
     hlo.SortOp: movement.sort_last_dimension,
-    hlo.CustomCallOp: movement.top_k_call,
+    hlo.CustomCallOp: movement.custom_call,
     hlo.MapOp: reductions.map_op,
     hlo.ReduceOp: reductions.accumulate_in_f32,
     hlo.ReduceWindowOp: reductions.reduce_window,

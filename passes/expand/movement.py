@@ -3,6 +3,7 @@
 import functools
 
 from xdsl_hlo.dialects import hlo
+from xdsl_hlo.evaluator.custom_calls import MARKERS
 from xdsl_hlo.passes.expand.formulas import Formulas, inverse, unsigned
 
 
@@ -92,8 +93,10 @@ def sort_last_dimension(b: Formulas, op: hlo.SortOp) -> hlo.Instruction | None:
     return b.pack([b.transpose(x, inverse(order)) for x in b.unpack(sort)])
 
 
-def top_k_call(b: Formulas, op: hlo.CustomCallOp) -> hlo.Instruction | None:
-    """XLA's optimized modules spell topk as a custom call."""
+def custom_call(b: Formulas, op: hlo.CustomCallOp) -> hlo.Instruction | None:
+    """Sharding markers do nothing on one device. XLA's optimized modules spell topk as a custom call."""
+    if op.custom_call_target.data in MARKERS and [x.any_shape for x in op.inputs] == [op.any_shape]:
+        return op.inputs[0]
     if op.custom_call_target.data != "TopK":
         return None
     leaves = op.any_shape.leaves
