@@ -24,6 +24,8 @@ BINARY = [*hlo.COMBINERS.values(), hlo.AddOp, hlo.SubtractOp, hlo.ShiftLeftOp, h
 
 
 class Generator:
+    most_elements = 300
+
     def __init__(self, rng, b, values, depth=0):
         self.rng, self.b, self.values, self.depth = rng, b, list(values), depth
 
@@ -31,7 +33,7 @@ class Generator:
         for _ in range(count):
             x = self.rng.choice(self.values[-self.rng.choice([1, 1, 3, 100]) :])
             result = getattr(self, self.rng.choice(makers))(x)
-            if result is not None and result.shape.size <= 300 and result.shape.rank <= 5:
+            if result is not None and result.shape.size <= self.most_elements and result.shape.rank <= 5:
                 self.values.append(result)
 
     def subset(self, items):
@@ -269,7 +271,7 @@ def random_array(rng, shape):
     return np.array(rng.choices(VALUES[shape.element], k=shape.size), shape.element.dtype).reshape(shape.dims)
 
 
-def random_module(seed, makers=MAKERS, size=25):
+def random_module(seed, makers=MAKERS, size=25, lengths=(1, 2, 3, 4)):
     """A module and arguments for it."""
     rng = random.Random(seed)
     b = hlo.Builder(hlo.HloModuleOp.make("m"), hlo.ComputationOp.make("main"))
@@ -277,8 +279,7 @@ def random_module(seed, makers=MAKERS, size=25):
     ModuleOp([b.module])
     elements = [hlo.S32, *rng.choices([hlo.F64, hlo.F64, *VALUES], k=2)]
     shapes = [
-        hlo.Shape(e, tuple(rng.choices([1, 2, 3, 4], k=i and rng.randint(1, 3))))
-        for i, e in enumerate(elements)
+        hlo.Shape(e, tuple(rng.choices(lengths, k=i and rng.randint(1, 3)))) for i, e in enumerate(elements)
     ]
     generator = Generator(rng, b, [b.parameter(number, shape) for number, shape in enumerate(shapes)])
     generator.grow(size, makers)

@@ -9,11 +9,25 @@ from xdsl_hlo.analysis.loops import Loop, is_read_by_item, items_read, sole_call
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.simplify.dce import remove_dead
 
-# The instructions that one round may copy: shared callees that nest can stand for exponentially many.
-MAX_CLONED = 50_000
-
 # A step rewrites one loop, and says whether it did.
 Step = Callable[[Loop, hlo.Effects], bool]
+
+
+class CopyBudget:
+    """Bounds the copying of callees: shared ones that nest can stand for exponentially many instructions."""
+
+    def __init__(self, module: hlo.HloModuleOp):
+        self._module = module
+        self._left: int | None = None
+
+    def allows(self, computation: hlo.ComputationOp) -> bool:
+        """Take one copy out of the budget, if that is still possible."""
+        if self._left is None:
+            self._left = 2000 + 8 * sum(len(c.instructions) for c in self._module.computations())
+        if self._left > 0:
+            self._left -= len(computation.instructions)
+            return True
+        return False
 
 
 def builder_after(op: hlo.Instruction) -> hlo.Builder:
@@ -115,7 +129,7 @@ def add_slots(
     return reads
 
 
-def clone(module: hlo.HloModuleOp, computation: hlo.ComputationOp) -> hlo.ComputationOp:
+def _clone(module: hlo.HloModuleOp, computation: hlo.ComputationOp) -> hlo.ComputationOp:
     twin = computation.clone()
     for inner in twin.walk():
         if isinstance(inner, hlo.ComputationOp):
@@ -128,21 +142,19 @@ def _whiles(module: hlo.HloModuleOp) -> list[hlo.WhileOp]:
     return [op for c in computations for op in c.instructions if isinstance(op, hlo.WhileOp)]
 
 
-def unshare_loops(module: hlo.HloModuleOp) -> bool:
+def unshare_loops(module: hlo.HloModuleOp, budget: CopyBudget) -> bool:
     """Give each while its own condition and body. The loops inside the copies then share theirs."""
-    loops = _whiles(module)
+    loops, changed = _whiles(module), False
     callers = sole_callers(module) if loops else {}
-    shared = [
-        (op, key, c) for op in loops for key, c in zip(op.callee_keys(), op.callees()) if c not in callers
-    ]
-    if sum(len(computation.instructions) for _, _, computation in shared) > MAX_CLONED:
-        return False
-    for op, key, computation in shared:
-        op.set(**{key: clone(module, computation).id})
-    return bool(shared)
+    for op in loops:
+        for key, callee in zip(op.callee_keys(), op.callees()):
+            if callee not in callers and budget.allows(callee):
+                op.set(**{key: _clone(module, callee).id})
+                changed = True
+    return changed
 
 
-def changeable_loops(module: hlo.HloModuleOp) -> list[hlo.WhileOp]:
+def _changeable_loops(module: hlo.HloModuleOp) -> list[hlo.WhileOp]:
     """The whiles that own their computations and are clear of control edges, innermost first."""
     loops = _whiles(module)
     callers = sole_callers(module) if loops else {}
@@ -154,10 +166,10 @@ def changeable_loops(module: hlo.HloModuleOp) -> list[hlo.WhileOp]:
     ]
 
 
-def rewrite_loops(module: hlo.HloModuleOp, steps: Sequence[Step]) -> bool:
+def rewrite_loops(module: hlo.HloModuleOp, steps: Sequence[Step], budget: CopyBudget | None = None) -> bool:
     """Take each loop through the steps, and say whether anything changed."""
-    changed = unshare_loops(module)
-    loops = changeable_loops(module)
+    changed = unshare_loops(module, budget or CopyBudget(module))
+    loops = _changeable_loops(module)
     if not loops:
         return changed
     effects = hlo.Effects(module)

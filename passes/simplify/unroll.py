@@ -6,7 +6,7 @@ from xdsl_hlo.analysis.loops import Loop
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
 from xdsl_hlo.passes.simplify.inline import Inliner
-from xdsl_hlo.passes.simplify.loop_state import MAX_CLONED, Step, redirect, rewrite_loops
+from xdsl_hlo.passes.simplify.loop_state import CopyBudget, Step, redirect, rewrite_loops
 from xdsl_hlo.passes.simplify.patterns import number
 from xdsl_hlo.passes.simplify.sweep import sweep
 from xdsl_hlo.passes.simplify.tuples import TUPLES
@@ -40,19 +40,18 @@ def unrolling(max_trips: int = MAX_TRIPS, max_instructions: int = MAX_INSTRUCTIO
     return unroll
 
 
-def fold_conditionals(module: hlo.HloModuleOp) -> bool:
+def fold_conditionals(module: hlo.HloModuleOp, budget: CopyBudget) -> bool:
     """Replace each conditional whose branch is known by that branch."""
-    copied = 0
+    changed = False
     for computation in module.computations(hlo.Role.SEQUENTIAL):
         conditionals = [op for op in computation.instructions if isinstance(op, hlo.ConditionalOp)]
-        known = [(op, branch) for op in conditionals if (branch := _branch_taken(op)) is not None]
-        inliner = Inliner(computation) if known else None
-        for op, branch in known:
-            callee = op.callees()[branch]
-            if inliner and copied + (size := len(callee.instructions)) <= MAX_CLONED:
-                inliner.replace(op, callee, [op.inputs[1 + branch]])
-                copied += size
-    return copied > 0
+        if known := [(op, branch) for op in conditionals if (branch := _branch_taken(op)) is not None]:
+            inliner = Inliner(computation)
+            for op, branch in known:
+                if budget.allows(callee := op.callees()[branch]):
+                    inliner.replace(op, callee, [op.inputs[1 + branch]])
+                    changed = True
+    return changed
 
 
 def _branch_taken(op: hlo.ConditionalOp) -> int | None:

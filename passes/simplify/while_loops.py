@@ -7,7 +7,15 @@ from xdsl_hlo.analysis.loops import Loop, items_read
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
 from xdsl_hlo.passes.simplify.folding import TINY
-from xdsl_hlo.passes.simplify.loop_state import Step, add_slots, keep_slots, redirect, rewrite_loops, set_init
+from xdsl_hlo.passes.simplify.loop_state import (
+    CopyBudget,
+    Step,
+    add_slots,
+    keep_slots,
+    redirect,
+    rewrite_loops,
+    set_init,
+)
 from xdsl_hlo.passes.simplify.sweep import sweep
 from xdsl_hlo.passes.simplify.tuples import TUPLES
 from xdsl_hlo.passes.simplify.unroll import fold_conditionals, unrolling
@@ -121,9 +129,10 @@ def simplify_control_flow(
     module: hlo.HloModuleOp, steps: Sequence[Step], clean_up: Callable[[], None]
 ) -> None:
     """Alternate between the steps on loops and a clean-up, while the steps find something."""
+    budget = CopyBudget(module)
     for _ in range(MAX_ROUNDS):
-        folded = fold_conditionals(module)
-        if not rewrite_loops(module, steps) and not folded:
+        folded = fold_conditionals(module, budget)
+        if not rewrite_loops(module, steps, budget) and not folded:
             break
         clean_up()
 

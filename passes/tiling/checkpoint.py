@@ -17,7 +17,7 @@ from xdsl_hlo.analysis.loops import Loop, items_read
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
 from xdsl_hlo.passes.simplify.algebraic import AlgebraicSimplifier
-from xdsl_hlo.passes.simplify.loop_state import add_slots, redirect, unshare_loops
+from xdsl_hlo.passes.simplify.loop_state import CopyBudget, add_slots, redirect, unshare_loops
 from xdsl_hlo.passes.simplify.while_loops import STATE_STEPS, simplify_control_flow
 from xdsl_hlo.passes.tiling.checkpoint_plan import Pair, demand, find_pairs, least, recurrent_slots, rows
 
@@ -282,7 +282,7 @@ def _add_level(
         left.update(dict.fromkeys(checkpointer.recorders if levels > 1 else (), levels - 1))
     if due:
         # Copies of one inner loop would otherwise merge, and only some of them need their stacks.
-        unshare_loops(module)
+        unshare_loops(module, CopyBudget(module))
         AlgebraicSimplifier().run(module)
         simplify_control_flow(module, STATE_STEPS, lambda: AlgebraicSimplifier().run(module))
     return left
