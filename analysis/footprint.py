@@ -41,6 +41,12 @@ class Footprint:
             nodes[number] = Node(node.reads, node.defines, node.after, room, node.reuses)
         return Graph(nodes, self.graph.sizes, self.graph.outputs)
 
+    def read_by(self, op: hlo.Instruction, operands: Iterable[int]) -> list[int]:
+        """The values in some of an op's operands."""
+        inputs = op.inputs
+        values = (value for number in operands for value in self.flow.leaves[inputs[number]])
+        return list(dict.fromkeys(self.numbers[value] for value in values if value))
+
     def order_of(self, sequence: Iterable[hlo.Instruction]) -> list[int]:
         numbers = {op: number for number, op in enumerate(self.ops)}
         return [numbers[op] for op in sequence if op in numbers]

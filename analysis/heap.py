@@ -63,8 +63,12 @@ class Graph:
                     break
         return taken
 
-    def least_need(self, node: Node) -> int:
-        """The bytes that are live while a node runs, in any order."""
+    @cached_property
+    def floor(self) -> int:
+        """A bound below the peak of every order: the most that one node needs by itself."""
+        return max(map(self._least_need, self.nodes), default=0)
+
+    def _least_need(self, node: Node) -> int:
         shared = self.bytes(list(self.taken_over(node, node.reads)))
         return self.bytes(node.reads) + self.bytes(node.defines) - shared + node.workspace
 

@@ -12,7 +12,7 @@ from xdsl_hlo.dialects import hlo
 from xdsl_hlo.dialects.verify import aliased_leaves
 from xdsl_hlo.passes.base import HloPass
 from xdsl_hlo.passes.memory.flatten import flatten_call_graph
-from xdsl_hlo.passes.memory.packing import Packing, pack
+from xdsl_hlo.passes.memory.packing import TOLERANCE, Packing, pack
 
 _WITHOUT_SLOTS = (hlo.ParameterOp, hlo.ConstantOp, hlo.WhileOp, hlo.TileLoopOp, hlo.CallOp)
 
@@ -26,7 +26,8 @@ class Assignment:
         self._packed: dict[hlo.ComputationOp, tuple[Heap, Packing]] = {}
         for computation, footprint in prints.items():
             heap = Heap(footprint.with_callees(self.sizes), orders[computation])
-            packing = pack(heap, goal if computation is module.entry else None)
+            is_tight = computation is module.entry and goal is not None and goal < heap.peak * TOLERANCE
+            packing = pack(heap, goal if is_tight else None)
             self._packed[computation], self.sizes[computation] = (heap, packing), packing.size
 
     @property
@@ -80,14 +81,16 @@ def _given_slots(footprint: Footprint, results: Sequence[Slot]) -> dict[Value, S
     return slots
 
 
-def assign_buffers(module: hlo.HloModuleOp, goal: int | None = None) -> None:
-    """Assign the buffers of a scheduled module, trying harder where that gets the arena down to `goal`."""
+def assign_buffers(module: hlo.HloModuleOp, goal: int | None = None) -> int:
+    """Assign a scheduled module's buffers and give the arena's size, trying harder if that is over `goal`."""
     flatten_call_graph(module)
     dataflow = Dataflow(module)
     prints = footprints(dataflow)
     orders = scheduled_orders(module, prints)
     verify_live_ranges(dataflow)
-    Assignment(module, prints, orders, goal).write()
+    assignment = Assignment(module, prints, orders, goal)
+    assignment.write()
+    return assignment.arena_bytes
 
 
 @dataclass(frozen=True)

@@ -114,7 +114,7 @@ def tidied(graph: Graph, order: Order) -> Order:
 
 
 def _beam_search(graph: Graph, bound: int) -> Order | None:
-    """An order with a peak below `bound`. Of the ways to have run some set of nodes, only the best is kept."""
+    """An order with a peak below `bound`. Only the best way to have run a set of nodes is kept."""
     nodes = graph.nodes
     needs = [sum(1 << n for n in node.after) for node in nodes]
     readers = [sum(1 << n for n in found) for found in graph.readers]
@@ -142,7 +142,7 @@ def _beam_search(graph: Graph, bound: int) -> Order | None:
 def quick_order(graph: Graph) -> Order:
     """The given order or the list scheduler's, tidied. Both keep producers near their consumers."""
     orders = [tidied(graph, list(range(len(graph.nodes))))]
-    if Heap(graph, orders[0]).peak <= max(map(graph.least_need, graph.nodes), default=0):
+    if Heap(graph, orders[0]).peak <= graph.floor:
         return orders[0]
     return min([*orders, tidied(graph, list_order(graph))], key=lambda order: Heap(graph, order).peak)
 
@@ -153,6 +153,6 @@ def best_order(graph: Graph) -> Order:
     orders += [tidied(graph, order) for order in orders]
     best = min(orders, key=lambda order: Heap(graph, order).peak)
     peak = Heap(graph, best).peak
-    if len(best) <= BEAM_NODES and peak > max(map(graph.least_need, graph.nodes), default=0):
+    if len(best) <= BEAM_NODES and peak > graph.floor:
         return _beam_search(graph, peak) or best
     return best

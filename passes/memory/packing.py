@@ -22,7 +22,7 @@ class Packing(NamedTuple):
 
 def pack(heap: Heap, goal: int | None = None) -> Packing:
     """The first packing that is at most `goal` bytes, or else the smallest of a fixed series."""
-    enough = heap.peak * TOLERANCE if goal is None else max(heap.peak, min(goal, heap.peak * TOLERANCE))
+    enough = heap.peak * TOLERANCE if goal is None else max(heap.peak, goal)
     best = _packing(heap.lifetimes, _in_time_order(heap.lifetimes))
     if best.size > enough and len(heap.lifetimes) <= SEARCH_BUFFERS:
         for packing in _search(heap):
@@ -37,7 +37,7 @@ def _packing(lifetimes: Sequence[Lifetime], offsets: list[int]) -> Packing:
 
 
 def _in_time_order(lifetimes: Sequence[Lifetime]) -> list[int]:
-    """Allocate as a program would: the hole that fits best, and of those the one freed last, which is warm."""
+    """As a program would: the hole that fits best, and of those the one freed last, which is warm."""
     offsets = [0] * len(lifetimes)
     ending = sorted(range(len(lifetimes)), key=lambda number: -lifetimes[number].last)
     holes: list[tuple[int, int, int]] = []  # start, end, and the step that freed it

@@ -1,35 +1,116 @@
 """Everything from copies to buffers, under a memory limit."""
 
+from collections import Counter
+
 from xdsl_hlo.analysis.dataflow import Dataflow
-from xdsl_hlo.analysis.footprint import footprints, scheduled_orders, simulate
+from xdsl_hlo.analysis.footprint import Footprint, Footprints, Orders, footprints, scheduled_orders, simulate
+from xdsl_hlo.analysis.heap import Graph, Node
 from xdsl_hlo.analysis.liveness import verify_live_ranges
 from xdsl_hlo.analysis.memory import Memory, format_bytes, memory_of, memory_with
 from xdsl_hlo.dialects import hlo
-from xdsl_hlo.passes.memory.assign import Assignment
+from xdsl_hlo.passes.memory.assign import Assignment, assign_buffers
 from xdsl_hlo.passes.memory.copies import insert_copies
-from xdsl_hlo.passes.memory.orders import quick_order
+from xdsl_hlo.passes.memory.orders import best_order, quick_order
+from xdsl_hlo.passes.memory.packing import pack
+from xdsl_hlo.passes.memory.pruning import Parts
+from xdsl_hlo.passes.memory.remat import Rematerializer
 from xdsl_hlo.passes.memory.scheduler import choose_orders, write_orders
 
 
 def plan_memory(module: hlo.HloModuleOp, limit: int | None = None) -> Memory:
-    """Insert copies, schedule and assign buffers."""
+    """Insert copies, schedule, rematerialize if the limit asks for it, and assign buffers.
+
+    Where the limit cannot be met, the module gets the plan with the lowest peak. That plan does not
+    depend on the limit, and every limit at or above its peak is met.
+    """
     module.schedule = None
+    original = module.clone() if limit else None
+    if not _plan(module, limit) and original:
+        module.detach_region(module.body)
+        module.add_region(original.detach_region(original.body))
+        module.schedule = None
+        _plan(module, 0)
+    return memory_of(module)
+
+
+def _plan(module: hlo.HloModuleOp, limit: int | None) -> bool:
+    """False if a plan that should have fitted did not: a pruned clone can differ a little from its model."""
+    had_edges = any(c.control_edges() for c in module.computations(hlo.Role.SEQUENTIAL))
     dataflow = insert_copies(module)
     prints = footprints(dataflow)
     orders = choose_orders(prints, quick_order)
     write_orders(module, prints, orders)
     verify_live_ranges(dataflow)
-    Assignment(module, prints, orders).write()
-    return memory_of(module)
+    plain = Assignment(module, prints, orders)
+    budget = plain.arena_bytes if limit is None else limit - memory_with(module, 0).peak_bytes
+    if plain.arena_bytes <= budget:
+        plain.write()
+        return True
+    planner = _rematerializer(module, prints, orders, had_edges)
+    # Only a budget that the descent reaches counts as met, so that a looser one cannot fail.
+    plan = planner.descend_to(budget)
+    if plan.size >= plain.arena_bytes:
+        plain.write()
+    elif plan.size > budget:
+        planner.write(plan)
+        assign_buffers(module, 0)
+    else:
+        planner.write(min(planner.fit(budget) or plan, plan, key=lambda found: found.added_seconds))
+        return assign_buffers(module, budget) <= budget
+    return True
+
+
+def _rematerializer(
+    module: hlo.HloModuleOp, prints: Footprints, quick: Orders, keeps_edges: bool
+) -> Rematerializer:
+    """One that starts from the order with the lowest peak, and from the quick one."""
+    lowest = choose_orders(prints, best_order)
+    sequences = {c: [prints[c].sequence(lowest[c]), c.instructions] for c in prints}
+    if not keeps_edges:
+        # The orders now say what copy insertion's control edges said, and those would forbid clones.
+        for computation in prints:
+            for op in computation.instructions:
+                op.after = None
+        prints = footprints(Dataflow(module))
+    orders = {
+        c: [prints[c].order_of(ops) for ops in sequences[c][: 1 + (lowest[c] != quick[c])]] for c in prints
+    }
+    return Rematerializer(module, prints, orders, lambda heap, goal: pack(heap, goal).size)
 
 
 def floor_bytes(module: hlo.HloModuleOp) -> int:
-    """A bound below every plan's peak: what is always there, and the op that needs the most by itself."""
+    """A bound below every plan's peak: arguments, outputs, and the op that needs the most by itself.
+
+    The module has no dead instructions. A clone may compute one result alone, so those count one by one.
+    """
     floors: dict[hlo.ComputationOp, int] = {}
     for computation, footprint in footprints(Dataflow(module)).items():
-        graph = footprint.with_callees(floors)
-        floors[computation] = max(map(graph.least_need, graph.nodes), default=0)
-    return memory_with(module, floors[module.entry]).peak_bytes
+        graph, floor = footprint.with_callees(floors), 0
+        for op, node in zip(footprint.ops, graph.nodes):
+            if graph.bytes(node.reads) + graph.bytes(node.defines) + node.workspace > floor:
+                floor = max([floor, *(_least_need(graph, part) for part in _parts(footprint, op, node))])
+        floors[computation] = floor
+    fixed = memory_with(module, floors[module.entry])
+    return fixed.peak_bytes - fixed.constant_bytes
+
+
+def _parts(footprint: Footprint, op: hlo.Instruction, node: Node) -> list[Node]:
+    if (parts := Parts.of(op)) is None:
+        return [node]
+    used = [(value, footprint.values[value]) for value in node.defines]
+    return [
+        Node(footprint.read_by(op, parts.operands_of([value.leaf])), [number])
+        for number, value in used
+        if value.readers or value in footprint.flow.live_out
+    ]
+
+
+def _least_need(graph: Graph, node: Node) -> int:
+    """Copies are yet to come, so any result is taken to overwrite an operand of its size."""
+    reads, results = (
+        Counter(graph.sizes[value] for value in values) for values in (node.reads, node.defines)
+    )
+    return sum((reads | results).elements()) + node.workspace
 
 
 def describe_peak(module: hlo.HloModuleOp, most: int = 10) -> str:
