@@ -24,7 +24,7 @@ def any_pad(c, x):
     padding = [
         (low, c.between(-min(n + low, 2), 3), c.choice([0, 0, 1, 2])) for low, n in zip(lows, x.shape.dims)
     ]
-    return c(hlo.PadOp, x, c.array(x.shape.element, []), padding=padding) if padding else x
+    return c(hlo.PadOp, x, c.ties(x.shape.element, []), padding=padding) if padding else x
 
 
 def any_reshape(c, x):

@@ -10,7 +10,7 @@ def any_combiner(c, element):
     if element.kind == "complex":
         return hlo.AddOp
     exact = [hlo.MaximumOp, hlo.MinimumOp, hlo.AddOp]
-    return c.choice(exact + [hlo.AddOp] if element.kind == "float" else list(hlo.COMBINERS.values()))
+    return c.choice([*exact, hlo.AddOp] if element.kind == "float" else list(hlo.COMBINERS.values()))
 
 
 def any_window(c, dims, largest=3, dilated=True):
