@@ -61,6 +61,9 @@ class EmptyOp(PureInstruction):
     def infer(self) -> AnyShape:
         return self.declared()
 
+    def axes(self) -> list[Axis]:
+        return [Axis(dim, ()) for dim in range(self.shape.rank)]
+
 
 @irdl_op_definition
 class IotaOp(PureInstruction):

@@ -24,7 +24,6 @@ from xdsl_hlo.lowering.cpu.library import KERNELS, Library, copy_bytes, new_func
 from xdsl_hlo.lowering.emit import I32, I64, POINTER, VOID, IRBuilder, Value, i64
 
 ENTRY_POINT = "hlo_main"
-MONOTONIC_CLOCK = 1
 POLL_CYCLES = 2**28
 
 _FORWARDING = (hlo.ReshapeOp, hlo.OptBarrierOp, hlo.AddDependencyOp)
@@ -193,10 +192,10 @@ class _Emitter:
         if not self.profile:
             yield
             return
-        b, start = scope.b, _nanoseconds(scope.b)
+        b, start = scope.b, threads.nanoseconds(scope.b)
         yield
         total = frame.pointer_to(b, scope.frame, Place(Entry.TIMES, 8 * len(self.program.timed)))
-        b.atomic_rmw("add", total, b.sub(_nanoseconds(b), start), "monotonic")
+        b.atomic_rmw("add", total, b.sub(threads.nanoseconds(b), start), "monotonic")
         self.program.timed.append((op, scope.copies))
 
     def _host_call(self, scope: _Scope, call: HostCall) -> None:
@@ -327,13 +326,3 @@ def _return_if_set(b: IRBuilder, flag: Value) -> None:
 def _return_if_stopped(scope: _Scope) -> None:
     flag = frame.read_entry(scope.b, scope.frame, Entry.STOP)
     _return_if_set(scope.b, scope.b.load_atomic(flag, "monotonic", 8, typ=I64))
-
-
-def _nanoseconds(b: IRBuilder) -> Value:
-    time = emit.stack_slot(b, I64, 2)
-    b.call(
-        emit.declare(b.module, "clock_gettime", I32, [I32, POINTER]),
-        [emit.constant(I32, MONOTONIC_CLOCK), time],
-    )
-    seconds, nanoseconds = (b.load(frame.bytes_after(b, time, offset), typ=I64) for offset in (0, 8))
-    return b.add(b.mul(seconds, i64(10**9)), nanoseconds)

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.tiling.graph import Axes, TileGraph, dims_of, result_bytes
@@ -16,14 +17,15 @@ def choose_axes(graph: TileGraph) -> Axes:
     """The largest arrays choose first, so that no smaller one can force a bad axis on them."""
     weights = {op: graph.weight(op) for op in graph.real if graph.axes(op)}
     chosen: Axes = {}
+
+    def may_join(left_for_later: range, op: hlo.Instruction) -> bool:
+        return op in weights and op not in chosen and weights[op] not in left_for_later
+
     for seed in sorted(weights, key=lambda op: -weights[op]):
         if weights[seed] >= graph.large and seed not in chosen:
-
-            def is_free(op: hlo.Instruction, tier: int = weights[seed] // 4) -> bool:
-                return op in weights and op not in chosen and not graph.large <= weights[op] < tier
-
+            is_free = partial(may_join, range(graph.large, weights[seed] // 4))
             spreads = [spread(graph, seed, axis, is_free) for axis in graph.axes(seed)]
-            chosen |= max(spreads, key=lambda axes: _score(graph, axes, ChainMap(axes, chosen)))
+            chosen.update(max(spreads, key=lambda axes: _score(graph, axes, ChainMap(axes, chosen))))
     return chosen
 
 

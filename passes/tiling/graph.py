@@ -97,7 +97,7 @@ class TileGraph:
             case hlo.TransposeOp() if op in inlining.outputs:
                 return False
             case _:
-                is_free = isinstance(op, (*VIEWS, hlo.IotaOp)) or is_scalar_constant(op)
+                is_free = isinstance(op, (*VIEWS, hlo.IotaOp, hlo.EmptyOp)) or is_scalar_constant(op)
                 return is_free or (op in inlining.inlined and op in inlining.recipes)
 
     def _axes(self, op: hlo.Instruction) -> list[hlo.Axis]:

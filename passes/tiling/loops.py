@@ -87,7 +87,7 @@ class _BodyGraph(TileGraph):
         while seeds:
             for op, axis in seeds:
                 if op not in axes:
-                    axes |= spread(self, op, axis, lambda other: other not in axes)
+                    axes.update(spread(self, op, axis, lambda other: other not in axes))
             ends = [
                 edge
                 for slot, dim in enumerate(self._dims(axes))

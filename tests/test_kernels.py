@@ -1,0 +1,75 @@
+"""Kernels at sizes that reach their vectors, tails, blocks and threads, at each vector width."""
+
+import ctypes
+import mmap
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import arguments_for, assert_close, hlo_of, parse
+from jax import lax
+
+import xdsl_hlo
+from xdsl_hlo.analysis.target import Target
+
+TARGETS = {"neon": Target(3, 16, 32), "avx2": Target(1, 32, 16), "avx512": Target(2, 64, 32)}
+
+
+def convolve(labels, stride=1, groups=1):
+    return lambda x, w: lax.conv_general_dilated(x, w, (stride,) * 2, "SAME", None, None, labels, groups)
+
+
+def with_gradient(function):
+    return jax.grad(lambda *xs: (function(*xs) ** 2).sum(), (0, 1))
+
+
+CASES = {
+    "odd product": (lambda a, b, c: jnp.tanh(a @ b / 8 + c), (131, 67), (67, 203), (203,)),
+    "transposed products": (lambda a, b: (a.T @ a, b @ b.T, (a @ b).T), (70, 45), (45, 83)),
+    "long sums": (lambda a, b: a @ b, (531, 2500), (2500, 21)),
+    "long sums in two loops": (lambda a, b: jnp.einsum("kil,ljk->ij", a, b), (37, 9, 41), (41, 35, 37)),
+    "batched product": (lambda a, b: jnp.einsum("bqhd,bkhd->bhqk", a, b), (3, 21, 2, 19), (3, 50, 2, 19)),
+    "convolution": (with_gradient(convolve(("NHWC", "HWIO", "NHWC"), 2)), (3, 19, 21, 5), (3, 3, 5, 20)),
+    "channel first": (with_gradient(convolve(("NCHW", "OIHW", "NCHW"), 1, 2)), (2, 6, 9, 18), (10, 3, 3, 2)),
+    "transposes": (lambda a, b: (a.T * 2, b.transpose(2, 0, 1)), (75, 133), (5, 18, 37)),
+    "reductions": (lambda a: (a.sum(0), a.max(1), (a * a).sum(), a.sum((0, 2)), a.argmax(2)), (67, 5, 149)),
+    "minor three": (lambda a: ((a[None] - a[:, None]) ** 2).sum(-1).sum(0), (101, 3)),
+    "rolls and pads": (lambda a: jnp.roll(a, 1, 1) + jnp.pad(a[2:, 3:], ((1, 1), (2, 1))), (9, 150)),
+    "strides": (lambda a: (a[::2] + a[::-2], a[::3], a[::7], lax.pad(a, 1.0, [(0, 0, 2)])), (1000,)),
+    "rows by index": (lambda a, i: a.at[(i * 9).astype(int)].add(a[(i * 5).astype(int)]), (30, 77), (200,)),
+}
+
+
+def before_a_guard_page(array):
+    """A copy that ends where memory does, so that reading past its end crashes."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = mmap.mmap(-1, size + mmap.PAGESIZE)
+    guard = ctypes.addressof(ctypes.c_char.from_buffer(memory, size))
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), mmap.PAGESIZE, 0) == 0
+    copy = np.ndarray(array.shape, array.dtype, memory, size - array.nbytes)
+    copy[...] = array
+    return copy
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("case", CASES)
+def test_matches_the_evaluator(case, target):
+    function, *shapes = CASES[case]
+    module = parse(hlo_of(function, *(np.zeros(shape, np.float32) for shape in shapes)))
+    TARGETS[target].write(module)
+    arguments = [before_a_guard_page(array) for array in arguments_for(module)]
+    assert_close(xdsl_hlo.compile(module)(*arguments), xdsl_hlo.evaluate(module, *arguments))
+
+
+@pytest.mark.parametrize("shape, axis", [((3_000_001,), 0), ((2, 1_000_003), 1), ((500_000, 20), 0)])
+def test_long_sums_are_as_accurate_as_pairwise_ones(shape, axis):
+    x = np.random.default_rng(0).uniform(0.09, 0.11, shape).astype(np.float32)
+    got = xdsl_hlo.compile(hlo_of(lambda x: x.sum(axis), x))(x)
+    np.testing.assert_allclose(got, x.sum(axis, np.float64), rtol=4e-7)
+
+
+def test_argmax_finds_the_first_nan_and_the_first_of_equals():
+    x = np.zeros((3, 500), np.float32)
+    x[0, [37, 130, 400]], x[1, [21, 66, 499]], x[2, [19, 64]] = np.nan, 1, (np.nan, np.inf)
+    assert xdsl_hlo.compile(hlo_of(lambda x: x.argmax(1), x))(x).tolist() == [37, 21, 19]

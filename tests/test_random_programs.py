@@ -1,0 +1,56 @@
+"""Random programs through the whole pipeline, on made-up machines and with arbitrary tilings.
+
+FUZZ_SEEDS=1000:5000 runs more of them.
+"""
+
+import os
+import random
+
+import pytest
+import random_graphs
+from helpers import assert_close, check_pass
+from random_graphs import MAKERS, random_module
+
+import xdsl_hlo
+from xdsl_hlo.analysis import kernels
+from xdsl_hlo.analysis.target import Target
+from xdsl_hlo.passes.memory.verify_buffers import verify_buffers
+from xdsl_hlo.passes.simplify.pipeline import Simplify
+from xdsl_hlo.passes.tiling import loops, tile
+from xdsl_hlo.passes.tiling.sizes import Tiling
+
+SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:40").split(":")))
+LENGTHS = (1, 2, 3, 4, 6, 8, 12, 17, 33)
+
+
+@pytest.fixture
+def program(seed, monkeypatch):
+    """Everything counts as large, every kernel is shared among threads, and tile sizes are random."""
+    rng = random.Random(seed)
+
+    def any_tiling(graph, region, target, budget):
+        size = rng.randint(1, max(1, region.extent // 2)) if rng.random() < 0.8 else region.extent
+        return Tiling(size, min(rng.choice([1, target.threads]), region.extent // size))
+
+    monkeypatch.setattr(tile, "choose_tiling", any_tiling)
+    monkeypatch.setattr(loops, "MIN_STATE_BYTES", 0)
+    monkeypatch.setattr(kernels, "MIN_CYCLES_PER_THREAD", 1)
+    monkeypatch.setattr(random_graphs.Generator, "most_elements", 3000)
+    module, arguments = random_module(seed, [*MAKERS, "dot", "loop"], 14, LENGTHS)
+    Target(rng.randint(1, 3), rng.choice([16, 32, 64]), 16, rng.choice([16, 256, 2**20])).write(module)
+    return module, arguments
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_tiling_keeps_the_meaning(seed, program):
+    module, arguments = program
+    check_pass(str(module), [Simplify(), tile.Tile(recompute=seed % 2 == 0)], *arguments)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_compiled_code_matches_the_evaluator(seed, program):
+    module, arguments = program
+    executable = xdsl_hlo.compile(module)
+    executable.module.verify()
+    verify_buffers(executable.module)
+    assert_close(executable(*arguments), xdsl_hlo.evaluate(module, *arguments))
