@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial, update_wrapper
+from operator import attrgetter
 from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
@@ -12,10 +13,19 @@ import numpy as np
 
 import xdsl_hlo
 from xdsl_hlo.dialects.errors import HloError
-from xdsl_hlo.formats.stablehlo import host_callbacks, stablehlo_to_hlo, token_count, trace_settings
+from xdsl_hlo.formats.stablehlo import (
+    KEY_BITS,
+    host_callbacks,
+    key_array_type,
+    key_maker,
+    stablehlo_to_hlo,
+    token_count,
+    trace_settings,
+)
 
 try:
     import jax
+    import jax.core
 except ImportError:
     raise HloError("xdsl_hlo.jit needs JAX: pip install 'xdsl-hlo[jax]'") from None
 
@@ -110,7 +120,7 @@ class Jitted:
         if self._static_numbers or self._static_names:
             static, args, kwargs = self._split(args, kwargs)
         leaves, tree = _flatten((args, kwargs))
-        types = [(x.shape, x.dtype) if type(x) is np.ndarray else _type_of(x) for x in leaves]
+        types = [_describers[type(leaf)](leaf) for leaf in leaves]
         return (tree, static, self._settings(), *types), leaves
 
     def _split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, Any, Any]:
@@ -154,13 +164,27 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 _flatten = jax.tree_util.default_registry.flatten
 
 
-def _type_of(leaf: Any) -> Hashable:
-    """All that tracing sees of a leaf. A Python number has only its type, which is weak."""
-    if (aval := getattr(leaf, "aval", None)) is not None:
-        return type(leaf), aval
-    if hasattr(leaf, "dtype"):
-        return type(leaf), leaf.shape, leaf.dtype, getattr(leaf, "weak_type", False)
-    return type(leaf)
+class _Describers(dict[type, Callable[[Any], Hashable]]):
+    """For each type of leaf, the quickest way to all that tracing sees of one."""
+
+    def __missing__(self, kind: type) -> Callable[[Any], Hashable]:
+        if kind is key_array_type():
+            self[kind] = attrgetter("dtype", f"{KEY_BITS}.aval")
+        elif issubclass(kind, jax.Array) and not issubclass(kind, jax.core.Tracer):
+            self[kind] = attrgetter("aval")
+        else:
+            self[kind] = _describe
+        return self[kind]
+
+
+def _describe(leaf: Any) -> Hashable:
+    """A Python number has only its type, which is weak."""
+    if not hasattr(leaf, "dtype"):
+        return type(leaf)
+    return type(leaf), leaf.shape, leaf.dtype, getattr(leaf, "weak_type", False)
+
+
+_describers = _Describers({np.ndarray: attrgetter("shape", "dtype"), float: type, int: type})
 
 
 def _both_ways(
@@ -188,7 +212,8 @@ def _compile(traced: Any, leaves: list[Any], options: dict[str, Any]) -> _Entry:
     callbacks = partial(_call_back, host_callbacks(lowered))
     targets = {"xla_ffi_python_cpu_callback": callbacks, **(options.get("custom_calls") or {})}
     text = stablehlo_to_hlo(lowered.as_text(debug_info=True), traced.fun_name)
-    executable = xdsl_hlo.compile(text, **options | {"custom_calls": targets})
+    options = {**options, "custom_calls": targets}
+    executable = xdsl_hlo.compile(text, **options)
 
     # Ordered effects pass a token each, ahead of the arguments and of the results.
     tokens = token_count(lowered)
@@ -232,12 +257,12 @@ def _call_back(callbacks: Sequence[Callable[..., Any]], *arrays: Any, config: di
 
 
 def _is_key(aval: Any) -> bool:
-    return jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key)
+    return jax.numpy.issubdtype(aval.dtype, jax.dtypes.prng_key)
 
 
 def _argument_conversion(leaf: Any, aval: Any) -> Callable[[Any], Any] | None:
     if _is_key(aval):
-        return jax.random.key_data
+        return lambda key: np.asarray(getattr(key, KEY_BITS))
     if aval.dtype == jax.dtypes.float0:
         return lambda _: np.zeros(aval.shape, bool)
     if type(leaf) is np.ndarray and leaf.dtype == aval.dtype:
@@ -247,7 +272,7 @@ def _argument_conversion(leaf: Any, aval: Any) -> Callable[[Any], Any] | None:
 
 def _result_conversion(aval: Any) -> Callable[[Any], Any] | None:
     if _is_key(aval):
-        return partial(jax.random.wrap_key_data, dtype=aval.dtype)
+        return key_maker(aval.dtype)
     if aval.dtype == jax.dtypes.float0:  # the gradient of an integer
         return lambda _: np.zeros(aval.shape, aval.dtype)
     return None

@@ -116,7 +116,7 @@ def _call_c(function: Any, shapes: Sequence[hlo.Shape], where: str, *operands: A
     def pointers(arrays: Sequence[Array]) -> Any:
         return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
 
-    inputs = [np.require(operand, requirements="CA") for operand in operands]
+    inputs = [np.require(operand, requirements=["C", "A"]) for operand in operands]
     results = [np.zeros(shape.dims, shape.element.dtype) for shape in shapes]
     if status := ctypes.cast(function, _C_FUNCTION)(pointers(results), pointers(inputs)):
         raise hlo.HloError(f"{where} failed with status {status}")

@@ -268,10 +268,10 @@ class _ModuleParser:
         self, kind: type[hlo.Instruction], inputs: list[hlo.Instruction], values: dict[str, Any], start: int
     ) -> hlo.AnyShape | None:
         """The shape that the text left out, where a callee decides it."""
-        names = values.get("branch_computations") or [values.get("to_apply")]
-        if kind not in (hlo.CallOp, hlo.ConditionalOp, hlo.MapOp) or names[0] is None:
+        name = (values.get("branch_computations") or [values.get("to_apply")])[0]
+        if kind not in (hlo.CallOp, hlo.ConditionalOp, hlo.MapOp) or name is None:
             return None
-        shape = self.defined(names[0], start).root.any_shape
+        shape = self.defined(name, start).root.any_shape
         first = inputs[0].any_shape if inputs else None
         if kind is hlo.MapOp and isinstance(shape, hlo.Shape) and isinstance(first, hlo.Shape):
             return shape.with_dims(first.dims)

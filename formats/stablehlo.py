@@ -2,10 +2,16 @@
 
 import re
 from collections.abc import Callable, Hashable
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from xdsl_hlo.dialects.errors import HloError
+
+# The attribute that holds a typed PRNG key's bits. The public accessors cost more than a whole call.
+KEY_BITS = "_base_array"
 
 
 def stablehlo_to_hlo(text: str, source: str = "<text>") -> str:
@@ -38,3 +44,15 @@ def token_count(lowered: Any) -> int:
 def trace_settings() -> Callable[[], Hashable]:
     """The function that gives those of JAX's settings that change a trace, such as 64-bit mode."""
     return import_module("jax._src.config").trace_context
+
+
+@cache
+def key_array_type() -> type:
+    jax = import_module("jax")
+    with jax.ensure_compile_time_eval():
+        return type(jax.random.wrap_key_data(np.zeros(2, np.uint32), impl="threefry2x32"))
+
+
+def key_maker(dtype: Any) -> Callable[[Any], Any]:
+    """The function from bits to typed keys of this type."""
+    return partial(key_array_type(), dtype._impl)

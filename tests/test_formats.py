@@ -92,6 +92,15 @@ def test_text_of_jax_round_trips(optimized):
     assert_close(evaluate(through_xla(text), X), tuple(map(np.asarray, jax.jit(mixed)(X))))
 
 
+def test_xla_compiles_what_we_print_once_it_is_unfused(tmp_path):
+    """XLA's compiler takes no bitcasts and few fusions, not even in its own optimized text."""
+    (tmp_path / "in").write_text(hlo_of(mixed, X, optimized=True))
+    hlo_opt.main(
+        [str(tmp_path / "in"), "-p", "hlo-unfuse,hlo-expand", "-t", "hlo", "-o", str(tmp_path / "out")]
+    )
+    assert_close(run_xla((tmp_path / "out").read_text(), X), tuple(map(np.asarray, jax.jit(mixed)(X))))
+
+
 def test_stablehlo():
     text = jax.jit(mixed).lower(X).as_text(debug_info=True)
     assert any(re.search(r"test_formats\.py:\d+", op.source()) for op in parse(text).entry.instructions)

@@ -121,9 +121,14 @@ def test_memory_without_running():
     assert step.compile(jax.ShapeDtypeStruct((256,), np.float32)).memory.output_bytes == 1024
 
 
-def test_a_missed_limit_names_the_source_line():
-    with pytest.raises(xdsl_hlo.MemoryLimitError, match=r"test_jit\.py:\d+"):
+def test_options_reach_the_compiler():
+    with pytest.raises(xdsl_hlo.MemoryLimitError):
         xdsl_hlo.jit(lambda x: jnp.outer(x, x), memory_limit=1000)(np.ones(100))
+
+
+def test_compiled_instructions_know_their_source_lines():
+    root = xdsl_hlo.jit(lambda x: jnp.exp(x)).compile(X).module.entry.root
+    assert "test_jit.py:" in root.source()
 
 
 def test_under_transformations_of_jax():
