@@ -166,3 +166,13 @@ def test_long_chains_need_no_recursion():
     module = parse("ENTRY main {" + "\n".join(lines) + "}")
     Simplify().run(module)
     assert module.entry.root.id == "x0"
+
+
+def test_a_wide_tuple():
+    lines = ["x = f32[] parameter(0)"]
+    for i in range(300):
+        lines += [f"c{i} = f32[] constant({i % 50})", f"y{i} = f32[] call(x, c{i}), to_apply=ratio"]
+    lines += [f"r = tuple({', '.join(f'y{i}' for i in range(300))})"]
+    ratio = "ratio { a = f32[] parameter(0) b = f32[] parameter(1) c = f32[] divide(a, b) }"
+    module = check_pass(ratio + "ENTRY main {" + "\n".join(lines) + "}", [Inline(), Simplify()])
+    assert len(set(module.entry.root.inputs)) == 50

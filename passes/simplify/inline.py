@@ -1,14 +1,24 @@
 """Replacing an instruction by the computation that it runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
 from xdsl_hlo.passes.simplify.dce import remove_dead_computations
+from xdsl_hlo.passes.simplify.uses import Replacements
 
 # Nested calls can stand for exponentially many instructions.
 MAX_COPIED = 1_000_000
+
+
+class Site(NamedTuple):
+    """An instruction, the computation to put in its place, and the operand that is its first argument."""
+
+    op: hlo.Instruction
+    callee: hlo.ComputationOp
+    first: int = 0
 
 
 class Inliner:
@@ -21,15 +31,16 @@ class Inliner:
         for earlier, later in target.control_edges():
             self._successors.setdefault(earlier.id, []).append(later)
 
-    def replace(
-        self, op: hlo.Instruction, callee: hlo.ComputationOp, arguments: Sequence[hlo.Instruction]
-    ) -> None:
-        """Put `callee` in the place of `op`, whose control edges go to each of the copies."""
-        result, order = self._expand(hlo.Builder.before(op), callee, arguments, _after(op))
-        for later in self._successors.get(op.id, ()):
-            later.set(after=[*(name for name in _after(later) if name != op.id), *order] or None)
-        op.result.replace_all_uses_with(result.result)
-        hlo.erase(op)
+    def inline(self, sites: Iterable[Site]) -> None:
+        """Take the sites in the order of the block. Their control edges go to each of the copies."""
+        replacements = Replacements()
+        for op, callee, first in sites:
+            replacements.settle(op)
+            result, order = self._expand(hlo.Builder.before(op), callee, op.inputs[first:], _after(op))
+            for later in self._successors.get(op.id, ()):
+                later.set(after=[*(name for name in _after(later) if name != op.id), *order] or None)
+            replacements.replace(op, result)
+        replacements.settle_all()
 
     def _expand(
         self,
@@ -94,9 +105,7 @@ def _inline_all(module: hlo.HloModuleOp, kind: type[hlo.Instruction]) -> None:
             f"%{worst.id} in @{worst.computation.id} alone expands to {copied[worst]:,}"
         )
     for computation in targets:
-        inliner = Inliner(computation, (kind,))
-        for op in sites[computation]:
-            inliner.replace(op, op.callees()[0], op.inputs)
+        Inliner(computation, (kind,)).inline(Site(op, op.callees()[0]) for op in sites[computation])
     if targets:
         remove_dead_computations(module)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from xdsl_hlo.analysis.loops import Loop
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
-from xdsl_hlo.passes.simplify.inline import Inliner
+from xdsl_hlo.passes.simplify.inline import Inliner, Site
 from xdsl_hlo.passes.simplify.loop_state import CopyBudget, Step, redirect, rewrite_loops
 from xdsl_hlo.passes.simplify.patterns import number
 from xdsl_hlo.passes.simplify.sweep import sweep
@@ -45,12 +45,11 @@ def fold_conditionals(module: hlo.HloModuleOp, budget: CopyBudget) -> bool:
     changed = False
     for computation in module.computations(hlo.Role.SEQUENTIAL):
         conditionals = [op for op in computation.instructions if isinstance(op, hlo.ConditionalOp)]
-        if known := [(op, branch) for op in conditionals if (branch := _branch_taken(op)) is not None]:
-            inliner = Inliner(computation)
-            for op, branch in known:
-                if budget.allows(callee := op.callees()[branch]):
-                    inliner.replace(op, callee, [op.inputs[1 + branch]])
-                    changed = True
+        known = [(op, branch) for op in conditionals if (branch := _branch_taken(op)) is not None]
+        sites = [Site(op, op.callees()[branch], 1 + branch) for op, branch in known]
+        if sites := [site for site in sites if budget.allows(site.callee)]:
+            Inliner(computation).inline(sites)
+            changed = True
     return changed
 
 
