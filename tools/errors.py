@@ -9,7 +9,7 @@ from xdsl_hlo.dialects.errors import HloError
 
 
 @contextmanager
-def reporting_errors(*others: type[Exception]) -> Generator[None]:
+def reporting_errors(*others: type[BaseException]) -> Generator[None]:
     try:
         yield
     except BrokenPipeError:  # as in `hlo-opt x.hlo | head`; the flush at exit must not fail too
