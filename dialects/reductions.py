@@ -121,10 +121,9 @@ class ReduceOp(Reduction):
 
 @irdl_op_definition
 class ReduceWindowOp(Reduction):
-    """A reduction over each position of a window. Padding and dilation add nothing to it.
+    """A reduction over each position of a window. Padding and the holes of dilation are skipped.
 
-    They read as the combiner's identity, or as the initial value where the combiner is not a simple one.
-    After `hlo-expand`, the initial value will do in every case.
+    After `hlo-expand`, they may as well read as the initial value.
     """
 
     name = "hlo.reduce_window"

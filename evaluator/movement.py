@@ -155,7 +155,9 @@ def windows(x: Array, value: Array, window: Sequence[hlo.WindowDim]) -> Array:
     if 0 in positions or not window:
         return np.empty(positions + [dim.size for dim in window], x.dtype) if window else x
     x = padded(x, value, [(dim.pad_low, dim.pad_high, dim.base_dilation - 1) for dim in window])
-    view = sliding_window_view(x, tuple((dim.size - 1) * dim.window_dilation + 1 for dim in window))
+    reach = tuple((dim.size - 1) * dim.window_dilation + 1 for dim in window)
+    # As plain bytes, since NumPy's stride tricks do not know f8e5m2.
+    view = sliding_window_view(x.view(f"V{x.itemsize}"), reach).view(x.dtype)
     steps = [dim.stride for dim in window] + [dim.window_dilation for dim in window]
     return view[tuple(slice(None, None, step) for step in steps)]
 

@@ -17,9 +17,6 @@ from xdsl_hlo.evaluator.semantics import Array, Value, one_or_tuple, semantics
 if TYPE_CHECKING:
     from xdsl_hlo.evaluator.interpreter import Evaluator
 
-# Up to this many elements, a window is folded one element after the other.
-SMALL_WINDOW = 256
-
 
 def _float_ufunc(combiner: hlo.ComputationOp) -> np.ufunc | None:
     """NumPy's op for a sum of floats or a product of small floats, which accumulate in a wider type."""
@@ -102,19 +99,17 @@ def _as_scan(window: Sequence[hlo.WindowDim], dims: hlo.Dims) -> tuple[int, bool
 def reduce_window(evaluator: Evaluator, op: hlo.ReduceWindowOp, *operands: Array) -> Value:
     arrays, inits = operands[: op.count], operands[op.count :]
     combiner, window, rank = op.callees()[0], op.window.data, arrays[0].ndim
-    kind = hlo.simple_combiner(combiner)
-    fills = [hlo.identity(kind, element(inits[0]))] if kind else inits
     if scan := _as_scan(window, arrays[0].shape):
-        filled = evaluator.apply(combiner, *inits, *fills)
-        if kind or all(a.tobytes() == b.tobytes() for a, b in zip(filled, inits)):
-            return one_or_tuple(_scan(evaluator, combiner, arrays, inits, *scan))
-    views = [windows(x, fill, window) for x, fill in zip(arrays, fills)]
-    positions, offsets = views[0].shape[:rank], views[0].shape[rank:]
-    if _float_ufunc(combiner) or math.prod(offsets) > max(SMALL_WINDOW, math.prod(positions)):
-        return one_or_tuple(_reduce(evaluator, combiner, views, inits, range(rank, 2 * rank)))
-    totals = inits
-    for offset in np.ndindex(offsets):
-        totals = evaluator.apply(combiner, *totals, *(view[(..., *offset)] for view in views))
+        return one_or_tuple(_scan(evaluator, combiner, arrays, inits, *scan))
+    if kind := hlo.simple_combiner(combiner):
+        view = windows(arrays[0], hlo.identity(kind, element(inits[0])), window)
+        return _reduce(evaluator, combiner, [view], inits, range(rank, 2 * rank))[0]
+    views, totals = [windows(x, init, window) for x, init in zip(arrays, inits)], inits
+    is_element = windows(np.ones(arrays[0].shape, bool), np.array(False), window)
+    for offset in np.ndindex(is_element.shape[rank:]):
+        at = (..., *offset)
+        combined = evaluator.apply(combiner, *totals, *(view[at] for view in views))
+        totals = [np.where(is_element[at], new, old) for new, old in zip(combined, totals)]
     return one_or_tuple(totals)
 
 

@@ -71,8 +71,10 @@ def test_reduce_window(c):
         c.case(c(hlo.ReduceWindowOp, x, init, window=any_window(c, dims), to_apply=c.combiner(kind, element)))
     for element in (hlo.F32, hlo.S32, hlo.BF16):  # the initial value counts once, however much is padding
         x, init, add = c.ties(element, [6, 7]), c.given(5, element), c.combiner(hlo.AddOp, element)
+        roundabout = c.scalar_computation([element] * 2, lambda b, x, y: b.subtract(x, b(hlo.NegateOp, y)))
         for window in (any_window(c, [6, 7]), [hlo.WindowDim(1), hlo.WindowDim(7, pad_low=6)]):
             c.case(c(hlo.ReduceWindowOp, x, init, window=window, to_apply=add))
+            c.case(c(hlo.ReduceWindowOp, x, init, window=window, to_apply=roundabout))
     for _ in range(5):
         dims = c.dims(1, 2)
         operands, combiner = argmax_operands(c, dims)
@@ -155,3 +157,11 @@ def test_topk(c):
         dims, largest = c.dims(1, 3, [*SIZES, 50]), c.chance(0.7)
         x = c.choice([c.ties, c.array])(element, dims)
         c.case(c(hlo.TopKOp, x, k=c.between(0, dims[-1]), largest=largest), scale=0, xla=largest)
+
+
+@family
+def test_windows_of_the_smallest_types(c):
+    for element in (hlo.F8E5M2, hlo.F8E4M3FN, hlo.S4, hlo.U4):
+        x, kind = c.ties(element, [5, 9]), c.choice([hlo.MaximumOp, hlo.AddOp])
+        init, window = c.constant(hlo.identity(kind, element)), any_window(c, [5, 9], 2)
+        c.case(c(hlo.ReduceWindowOp, x, init, window=window, to_apply=c.combiner(kind, element)), xla=False)

@@ -1,8 +1,11 @@
-"""Ops that apply a scalar computation: map, and reductions of small floats."""
+"""Ops that apply a scalar computation: map, reductions of small floats, and padded windows."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from xdsl_hlo.dialects import hlo
+from xdsl_hlo.evaluator.interpreter import Evaluator
 from xdsl_hlo.passes.expand.formulas import Formulas, at_least_f32
 
 # From a scalar to a scalar, these change nothing.
@@ -82,17 +85,54 @@ def _as_f32(b: Formulas, x: hlo.Instruction) -> hlo.Instruction:
 
 
 def reduce_window(b: Formulas, op: hlo.ReduceWindowOp) -> hlo.Instruction | None:
-    return accumulate_in_f32(b, op) or _initial_value_once(b, op)
+    """Back ends pad with the initial value, which is right only if combining it again changes nothing."""
+    if widened := accumulate_in_f32(b, op):
+        return widened
+    is_padded = any(dim.pad_low > 0 or dim.pad_high > 0 or dim.base_dilation > 1 for dim in op.window.data)
+    if not is_padded or _initial_values_may_repeat(op):
+        return None
+    if kind := hlo.simple_combiner(op.callees()[0]):
+        x, init = op.inputs
+        return b.binary(kind, b.copy(op, [x, b.constant(hlo.identity(kind, x.shape.element))]), init)
+    return _skipping_padding(b, op) if _runs_on_arrays(op.callees()[0]) else None
 
 
-def _initial_value_once(b: Formulas, op: hlo.ReduceWindowOp) -> hlo.Instruction | None:
-    """Back ends pad with the initial value, so one that would count again there is applied afterwards."""
-    if not any(dim.pad_low > 0 or dim.pad_high > 0 or dim.base_dilation > 1 for dim in op.window.data):
-        return None
-    kind = hlo.simple_combiner(op.callees()[0])
-    if kind is None or kind not in (hlo.AddOp, hlo.MultiplyOp, hlo.XorOp):
-        return None
-    (x, init), identity = op.inputs, hlo.identity(kind, op.shape.element)
-    if isinstance(init, hlo.ConstantOp) and (init.value is None or init.array() == identity):
-        return None
-    return b.binary(kind, b.copy(op, [x, b.constant(identity)]), init)
+def _initial_values_may_repeat(op: hlo.ReduceWindowOp) -> bool:
+    (combiner,), inits = op.callees(), op.inputs[op.count :]
+    if hlo.simple_combiner(combiner) in (hlo.MaximumOp, hlo.MinimumOp, hlo.AndOp, hlo.OrOp):
+        return True
+    values = [x.array() for x in inits if isinstance(x, hlo.ConstantOp) and x.value is not None]
+    if len(values) < len(inits):
+        return False
+    try:
+        with np.errstate(all="ignore"):
+            twice = Evaluator().apply(combiner, *values, *values)
+    except hlo.HloError:
+        return True  # a combiner that cannot run is left as it is
+    return all(x == y or x.tobytes() == y.tobytes() for x, y in zip(twice, values))
+
+
+def _skipping_padding(b: Formulas, op: hlo.ReduceWindowOp) -> hlo.Instruction:
+    """Reduce a flag beside the values, which is false for padding. The initial values come in last."""
+    (combiner,), count = op.callees(), op.count
+    arrays, inits = op.inputs[:count], op.inputs[count:]
+    scalars = [*(x.shape for x in inits), hlo.Shape(hlo.PRED)]
+    inner = b.nested("skip_padding")
+    *firsts, has_first = (inner.parameter(i, shape) for i, shape in enumerate(scalars))
+    *seconds, has_second = (inner.parameter(count + 1 + i, shape) for i, shape in enumerate(scalars))
+    both = inner.unpack(_inline(inner, combiner, [*firsts, *seconds], ()))
+    results = [
+        inner.select(has_first, inner.select(has_second, combined, first), second)
+        for combined, first, second in zip(both, firsts, seconds)
+    ]
+    skipping = inner.define(inner.tuple([*results, inner(hlo.OrOp, has_first, has_second)]))
+
+    flags, no = b.full(arrays[0].shape.with_element(hlo.PRED), True), b.constant(False)
+    padding = [(dim.pad_low, dim.pad_high, dim.base_dilation - 1) for dim in op.window.data]
+    padded = [b.pad(x, fill, padding) for x, fill in zip([*arrays, flags], [*inits, no])]
+    window = [dim._replace(pad_low=0, pad_high=0, base_dilation=1) for dim in op.window.data]
+    flagged = b(hlo.ReduceWindowOp, *padded, *inits, no, window=window, to_apply=skipping)
+    *totals, has_any = b.unpack(flagged)
+    starts = [b.like(has_any, init) for init in inits]
+    finished = b.unpack(_inline(b, combiner, [*starts, *totals], has_any.shape.dims))
+    return b.pack([b.select(has_any, x, start) for x, start in zip(finished, starts)])
