@@ -64,7 +64,7 @@ def _as_array(shape: hlo.Shape, value: Any, what: str) -> Array:
         if shape.element.kind in ("float", "complex"):
             # 0.1 is not exact in any type, so floats may round, but not overflow.
             fits = np.isfinite(converted) == np.isfinite(array)
-            fits &= shape.element.kind == "complex" or array.imag == 0
+            fits &= shape.element.kind == "complex" or np.isreal(array)
         else:
             fits = converted.astype(object) == array.astype(object)
     if not np.all(fits):

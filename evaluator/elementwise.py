@@ -42,7 +42,7 @@ def _log_plus_one(x: Array) -> Array:
         return np.log1p(x)
     # NumPy adds one first, which loses a small real part.
     near_zero = np.log1p(x.real * (2 + x.real) + x.imag**2) / 2
-    return np.where(np.abs(x) < 0.5, _complex(near_zero, np.log1p(x).imag), np.log1p(x))
+    return np.where(np.abs(x) < 0.5, _complex(near_zero, np.imag(np.log1p(x))), np.log1p(x))
 
 
 def _multiply(x: Array, y: Array) -> Array:
@@ -51,9 +51,35 @@ def _multiply(x: Array, y: Array) -> Array:
     return x * y
 
 
+def _complex_divide(x: Array, y: Array) -> Array:
+    """As in C, a quotient whose parts are both NaN may still be an infinity or a zero."""
+
+    def scaled(z: Array, factor: Array | float) -> Array:
+        return _complex(z.real * factor, z.imag * factor)
+
+    def direction(z: Array) -> Array:
+        return _complex(np.copysign(np.isinf(z.real), z.real), np.copysign(np.isinf(z.imag), z.imag))
+
+    quotient = x / y
+    lost = np.isnan(np.real(quotient)) & np.isnan(np.imag(quotient))
+    recovered = [
+        (y == 0, scaled(x, np.copysign(np.inf, y.real))),
+        (lost & np.isinf(x) & np.isfinite(y), scaled(_multiply(direction(x), y.conj()), np.inf)),
+        (lost & np.isfinite(x) & np.isinf(y), scaled(_multiply(x, direction(y).conj()), 0)),
+    ]
+    for condition, value in recovered:
+        quotient = np.where(condition, value, quotient)
+    return quotient
+
+
+def _exp_minus_one(x: Array) -> Array:
+    """NumPy's complex expm1 multiplies an infinity by a zero."""
+    return np.where(np.abs(x.real) < 1, np.expm1(x), np.exp(x) - 1) if x.dtype.kind == "c" else np.expm1(x)
+
+
 def _divide(x: Array, y: Array) -> Array:
     if x.dtype.kind not in "iu":
-        return precise(x) / y if x.dtype.kind == "c" else x / y
+        return _complex_divide(precise(x), precise(y)) if x.dtype.kind == "c" else x / y
     return np.where(y == 0, ~np.zeros_like(x), (x - np.fmod(x, y)) // y)
 
 
@@ -103,10 +129,10 @@ ARITHMETIC: dict[type[hlo.Elementwise], Callable[..., Any]] = {
     hlo.RoundNearestEvenOp: np.rint,
     hlo.IsFiniteOp: np.isfinite,
     hlo.SqrtOp: np.sqrt,
-    hlo.RsqrtOp: lambda x: 1 / np.sqrt(x),
+    hlo.RsqrtOp: lambda x: _divide(np.ones((), x.dtype), np.sqrt(x)),
     hlo.CbrtOp: np.cbrt,
     hlo.ExponentialOp: np.exp,
-    hlo.ExponentialMinusOneOp: np.expm1,
+    hlo.ExponentialMinusOneOp: _exp_minus_one,
     hlo.LogOp: np.log,
     hlo.LogPlusOneOp: _log_plus_one,
     hlo.LogisticOp: lambda x: 1 / (1 + np.exp(-x)),

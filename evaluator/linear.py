@@ -64,7 +64,7 @@ def cholesky(_: Evaluator, op: hlo.CholeskyOp, a: Array) -> Array:
     factor, failed = np.zeros_like(a), np.zeros((*a.shape[:-2], 1, 1), bool)
     for j in range(a.shape[-1]):
         column = a[..., j:, j : j + 1] - factor[..., j:, :j] @ factor[..., j : j + 1, :j].conj().mT
-        pivot = column[..., :1, :].real
+        pivot = np.real(column[..., :1, :])
         factor[..., j:, j : j + 1] = column / np.sqrt(pivot)
         factor[..., j : j + 1, j : j + 1] = np.sqrt(pivot)
         failed |= ~(pivot > 0)

@@ -68,6 +68,19 @@ def test_ordinary_floats(c):
 
 
 @family
+def test_complex_edges(c):
+    parts = [0.0, -0.0, 1, -2, np.inf, -np.inf, np.nan]
+    values = np.array([complex(real, imag) for real in parts for imag in parts])
+    for element in (hlo.C64, hlo.C128):
+        x, y = (c.given(grid.ravel(), element) for grid in np.meshgrid(values, values))
+        for op in (hlo.MultiplyOp, hlo.DivideOp, hlo.SignOp):
+            c.case(apply(c, op, x, y), pointwise=True)
+        # These follow C, where an infinite part outweighs a NaN. XLA gives NaN.
+        for op in (hlo.AbsOp, hlo.LogOp, hlo.LogPlusOneOp):
+            c.case(c(op, x), pointwise=True, xla=False)
+
+
+@family
 def test_f8_arithmetic(c):
     for element in (hlo.F8E4M3FN, hlo.F8E5M2):
         x, y = edge_pairs(c, element)
