@@ -1,6 +1,8 @@
 """From a program to an executable."""
 
-from collections.abc import Mapping
+import gc
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from xdsl_hlo.dialects import hlo
@@ -9,6 +11,7 @@ from xdsl_hlo.passes.pipelines import CpuPipeline
 from xdsl_hlo.runtime.executable import Executable
 
 TARGETS = ("cpu",)
+_RARELY = 1_000_000
 
 
 def compile(
@@ -26,7 +29,22 @@ def compile(
     """
     if target not in TARGETS:
         raise hlo.HloError(f"unknown target {target!r}; the targets are: {', '.join(TARGETS)}")
-    module = private_module(program)
-    hlo.refuse_opaque(module)
-    CpuPipeline(memory_limit, threads).run(module)
-    return Executable(module, custom_calls)
+    with _rare_collections():
+        module = private_module(program)
+        hlo.refuse_opaque(module)
+        CpuPipeline(memory_limit, threads).run(module)
+        return Executable(module, custom_calls)
+
+
+@contextmanager
+def _rare_collections() -> Generator[None]:
+    """At its usual pace, Python's cycle collector takes a third of a large compilation."""
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < _RARELY:  # the user's own choice, or another thread is compiling
+        yield
+        return
+    gc.set_threshold(_RARELY)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

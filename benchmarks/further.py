@@ -3,6 +3,8 @@
 python benchmarks/race.py speed --suite benchmarks/further.py
 """
 
+from itertools import pairwise
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -38,7 +40,7 @@ def odd_mlp():
 
     sizes = [301, 517, 131, 259, 10]
     return jax.value_and_grad(loss), (
-        [normal(a, b, scale=a**-0.5) for a, b in zip(sizes, sizes[1:], strict=False)],
+        [normal(a, b, scale=a**-0.5) for a, b in pairwise(sizes)],
         normal(1001, 301),
     )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from xdsl.dialects.builtin import StringAttr
@@ -95,7 +95,7 @@ class Builder:
 
     def item(self, x: Instruction, index: int) -> Instruction:
         if isinstance(x, values.TupleOp):
-            return x.inputs[index]
+            return cast(Instruction, x.operands[index].owner)
         return self(values.GetTupleElementOp, x, index=index)
 
     def convert(self, x: Instruction, element: Element) -> Instruction:

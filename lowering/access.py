@@ -63,6 +63,11 @@ def scatter(b: IRBuilder, base: Value, element: hlo.Element, offsets: Value, val
     emit.intrinsic(b, "masked.scatter", *arguments, result=VOID, overloads=[value.type, pointers.type])
 
 
+def prefetch(b: IRBuilder, pointer: Value) -> None:
+    """A hint that never faults: for reading, into the second-level cache, as data."""
+    emit.intrinsic(b, "prefetch", pointer, *(ir.Constant(I32, flag) for flag in (0, 2, 1)), result=VOID)
+
+
 def transpose(b: IRBuilder, vectors: Sequence[Value]) -> Sequence[Value]:
     """Interleaving the first half of the rows with the second, log2(n) times, transposes n rows."""
     size, half = len(vectors), len(vectors) // 2

@@ -18,18 +18,21 @@ from typing import NamedTuple, TypeAlias
 
 from xdsl_hlo.analysis.kernels import CHUNK_ROWS, loop_shape, panel_elements
 from xdsl_hlo.dialects import hlo
-from xdsl_hlo.lowering import emit, scalar
+from xdsl_hlo.lowering import access, emit, scalar
 from xdsl_hlo.lowering.cpu import contraction_plan, loop_plan
 from xdsl_hlo.lowering.cpu.contraction_plan import NO_LOOP, Side
 from xdsl_hlo.lowering.cpu.kernel import Kernel
 from xdsl_hlo.lowering.cpu.loop_kernel import open_piece
 from xdsl_hlo.lowering.emit import Value, i64
-from xdsl_hlo.lowering.expression import Graph, Node, Product
+from xdsl_hlo.lowering.expression import Graph, Load, Node, Product
 from xdsl_hlo.lowering.index import Index, Position, Variable, delinearize, linearize
 from xdsl_hlo.lowering.nest import Nest
 from xdsl_hlo.lowering.space import Probe, Space, writes_at
 
 Bound: TypeAlias = dict[Variable, Index]
+
+CACHE_LINE = 64
+MIN_TERMS_TO_PREFETCH = 48
 
 
 def emit_contraction(kernel: Kernel, fusion: hlo.FusionOp, dot: hlo.DotOp) -> None:
@@ -132,6 +135,8 @@ class _Contraction:
     def _whole_sums(self, panel: _Panel) -> None:
         self._pack(panel)
         with self.nest.loop(self.plan.tiles, *self.tile_range) as tile:
+            if math.prod(self._term_counts(panel)) >= MIN_TERMS_TO_PREFETCH:
+                self._prefetch(panel, tile)
             self._multiply(panel, tile, self.tile, Index(), accumulate=False)
             self._write_outputs(panel, tile, self.tile, Index())
 
@@ -243,6 +248,31 @@ class _Contraction:
                 if accumulate:
                     value = scalar.binary(b, hlo.AddOp, element, nest.load(sums, element, address), value)
                 nest.store(sums, element, address, value)
+
+    def _prefetch(self, panel: _Panel, tile: Index) -> None:
+        """Fetch what the tile's outputs will read and overwrite, while its products are summed."""
+        nest, plan, graph = self.nest, self.plan, Graph()
+        outer, first_new = self._rows_of(tile)
+        first_row = self._first_row(first_new)
+        with nest.loop(plan.rows) as row:
+            lane = Variable(0, panel.width - 1, is_lane=True)
+            place = {plan.row: first_row + row} | {plan.column: panel.first_column + Index.of(lane)}
+            position = self.space.at(panel.bound | outer | place)[: len(self.dims)]
+            writes = writes_at(graph, self.outputs, self.dims, position)
+            streams = [
+                (self.kernel.outputs[leaf], value.element, address) for leaf, address, value, _ in writes
+            ]
+            loads = [
+                node
+                for node in graph.nodes
+                if isinstance(node, Load) and node.address.variables >= row.variables
+            ]
+            streams += [(self.kernel.inputs[load.number], load.element, load.address) for load in loads]
+            for base, element, address in streams:
+                for column in (
+                    range(0, panel.width, CACHE_LINE // element.bytes) if address.stride(lane) == 1 else ()
+                ):
+                    access.prefetch(self.b, nest.pointer(base, element, address.without(lane) + column))
 
     def _write_outputs(self, panel: _Panel, tile: Index, sums: Value, offset: Index) -> None:
         nest, plan = self.nest, self.plan

@@ -68,11 +68,10 @@ class _LoopKernel:
         kept, reduced = self.space.variables(False), self.space.variables(True)
         lanes = loop_plan.native_lanes(probe, self.kernel.target)
         candidates = kept + reduced if self.sums.may_reorder else kept
-        self.vector = vector = loop_plan.choose_vector(probe, candidates, reduced, lanes)
-        others = [variable for variable in kept if variable is not vector]
-        self.block_rows = (
-            loop_plan.transposed_loop(probe, vector, others, lanes) if vector and not reduced else None
-        )
+        # The loops that can run in square blocks with the vector's.
+        blockable = kept if not reduced else [] if self.sums.may_reorder else reduced[-1:]
+        self.vector = vector = loop_plan.choose_vector(probe, candidates, reduced, blockable, lanes)
+        self.block_rows = vector and loop_plan.transposed_loop(probe, vector, blockable, lanes)
         if vector and self.block_rows:
             lanes = loop_plan.block_size(vector, self.block_rows, lanes)
         elif vector:
@@ -88,7 +87,7 @@ class _LoopKernel:
             )
             for variable in kept + reduced
         }
-        shareable = self.kept[:-1] if self.block_rows else self.kept
+        shareable = self.kept[:-1] if self.block_rows in kept else self.kept
         trips = {variable: max(piece.count for piece in self.pieces[variable]) for variable in shareable}
         self.shared = loop_plan.choose_shared(trips, self.kernel.parts)
 
@@ -133,7 +132,7 @@ class _LoopKernel:
             )
         else:
             variables = [emit.Variable(self.kernel.b, total) for total in totals]
-            self._reduce_in_order(self.reduced, bound, lanes, variables)
+            self._reduce_in_order(bound, lanes, variables)
             totals = [variable.get() for variable in variables]
         for write, total in zip(self.reduce_writes, totals):
             self._store(write, total)
@@ -178,12 +177,14 @@ class _LoopKernel:
 
         return level(steps, i64(0), i64(count))
 
-    def _reduce_in_order(
-        self, variables: Sequence[Variable], bound: Bound, lanes: int, totals: list[emit.Variable]
-    ) -> None:
+    def _reduce_in_order(self, bound: Bound, lanes: int, totals: list[emit.Variable]) -> None:
+        nest, (*outer, last) = self.nest, self.reduced or [Variable(0, 0)]
         with ExitStack() as loops:
-            inner = {variable: loops.enter_context(self.nest.loop(variable.size)) for variable in variables}
-            self.sums.accumulate(totals, self._visit(bound | inner, lanes))
+            bound = bound | {variable: loops.enter_context(nest.loop(variable.size)) for variable in outer}
+            # In blocks as long as the vector is wide, so that rows can be transposed into its lanes.
+            for piece in loop_plan.pieces(last.size, lanes if self.block_rows else 1):
+                with open_piece(nest, piece) as first, nest.loop(piece.lanes) as step:
+                    self.sums.accumulate(totals, self._visit(bound | {last: first + step}, lanes))
 
     def _visit(self, bound: Bound, lanes: int) -> list[Value]:
         """Store the plain outputs at one position, and give what it adds to the reductions."""

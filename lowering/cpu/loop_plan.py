@@ -93,7 +93,11 @@ def _access_cost(address: Index, variable: Variable, lanes: int, is_store: bool)
 
 
 def choose_vector(
-    probe: Probe, candidates: Sequence[Variable], reduced: Sequence[Variable], lanes: int
+    probe: Probe,
+    candidates: Sequence[Variable],
+    reduced: Sequence[Variable],
+    blockable: Sequence[Variable],
+    lanes: int,
 ) -> Variable | None:
     """The loop that takes the fewest instructions for each position, or None if scalars do."""
     loads = [node for node in probe.nodes if isinstance(node, Load)]
@@ -103,10 +107,9 @@ def choose_vector(
         if variable is None:
             return arithmetic + len(loads) + len(probe.addresses) + 1
         width = min(lanes, variable.size)
-        others = [] if reduced else [other for other in candidates if other is not variable]
         step = 1 + arithmetic
         for load in loads:
-            is_block = transposed_loop(Probe([load], []), variable, others, lanes) is not None
+            is_block = transposed_loop(Probe([load], []), variable, blockable, lanes) is not None
             step += 6 if is_block else _access_cost(load.address, variable, width, is_store=False)
         for address in probe.addresses:
             repeats = summed if reduced and not address.variables.intersection(reduced) else 1

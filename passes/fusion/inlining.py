@@ -73,6 +73,7 @@ class Inlining:
         self.reads: dict[hlo.Instruction, set[Read]] = {op: set() for op in instructions}
         self._paths: dict[tuple[int, hlo.Instruction, int], int] = {}
         self._apart = computation.pinned()
+        self._unvectorized: set[hlo.Instruction] = set()
         self._needed = {computation.root, *self._apart}
         self.recipes: dict[hlo.Instruction, Recipe] = {}
         for op in instructions:
@@ -125,6 +126,8 @@ class Inlining:
             return len(reads) <= 16 * MAX_KERNEL_OPS and not _is_better_stored(op, reads)
         if any(read.access is Access.BY_DOT for read in reads):
             return isinstance(op, hlo.ConvertOp) and op.inputs[0].shape.bytes < op.shape.bytes
+        if op.shape.size > 1 and any(read.output in self._unvectorized for read in reads):
+            return False
         if any(self.sizes[read.output] >= MAX_KERNEL_OPS for read in reads):
             return False
         if op in self.recipes:
@@ -139,6 +142,8 @@ class Inlining:
         updated = op.in_place().values()
         if updated:
             self._keep_readers_apart(op)
+        if isinstance(op, hlo.ScatterOp) and _scatters_single_elements(op):
+            self._unvectorized.add(op)
         for number, operand in enumerate(op.inputs):
             if number in updated:
                 self._needed.add(operand)
@@ -173,6 +178,11 @@ def _may_read(start: hlo.Instruction, targets: list[hlo.Instruction], update: hl
             seen.add((op, in_step))
             pending += [(x, in_step and isinstance(op, hlo.Elementwise | hlo.ReshapeOp)) for x in op.inputs]
     return False
+
+
+def _scatters_single_elements(op: hlo.ScatterOp) -> bool:
+    dims = op.inputs[-1].shape.dims
+    return op.inputs[-1].shape.size >= 64 and all(dims[d] == 1 for d in op.update_window_dims.data)
 
 
 def _is_better_stored(view: hlo.Instruction, reads: set[Read]) -> bool:

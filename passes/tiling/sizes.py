@@ -110,7 +110,11 @@ class _Model:
         self.work += work
         if not isinstance(op, hlo.GatherOp | hlo.ScatterOp):
             self.reread += times * sum(edge.bytes for edge in graph.edges(op, axis) if edge.dim is None)
-        if axis.result is None and not isinstance(op, hlo.ScatterOp):
+        if axis.result is None and isinstance(op, hlo.ScatterOp):
+            self.unshared += work * (
+                _window_size(op) < self.target.lanes(op.shape.element) * self.target.threads
+            )
+        elif axis.result is None:
             self.reread += times * 2 * op.shape.bytes
             self.unshared += work * (op.shape.bytes < 256 * self.target.threads)
             if _walks_down_columns(op):
@@ -185,6 +189,10 @@ def _walks_down_columns(op: hlo.Instruction) -> bool:
     return op.kept[-1] == op.inputs[0].shape.rank - 1 and op.shape.dims[-1] > 64
 
 
+def _window_size(op: hlo.ScatterOp) -> int:
+    return math.prod(op.inputs[-1].shape.dims[d] for d in op.update_window_dims.data)
+
+
 def _arithmetic(op: hlo.Instruction, target: Target) -> float:
     lanes = target.lanes(op.any_shape.leaves[0].element)
     match op:
@@ -194,8 +202,10 @@ def _arithmetic(op: hlo.Instruction, target: Target) -> float:
             return op.inputs[0].shape.size * 8
         case hlo.Reduction():
             positions = op.inputs[0].shape.size
-        case hlo.ScatterOp() | hlo.DynamicUpdateSliceOp():
-            positions = op.inputs[-1 if isinstance(op, hlo.ScatterOp) else 1].shape.size
+        case hlo.ScatterOp():
+            return 3 * op.inputs[-1].shape.size / min(lanes, _window_size(op))
+        case hlo.DynamicUpdateSliceOp():
+            positions = op.inputs[1].shape.size
         case _:
             positions = op.shape.size
     return positions / lanes * (1 + getattr(op, "COST", 2) / 2)
