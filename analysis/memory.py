@@ -50,7 +50,7 @@ def parse_bytes(size: object) -> int:
     """A number of bytes, or text such as 40MiB or 1.5GB. K, M, G and T alone are powers of 1024."""
     text = str(int(size)) if isinstance(size, float) and size.is_integer() else str(size)
     found = re.fullmatch(r"\s*([0-9]{1,30}(?:\.[0-9]{1,30})?)\s*([a-zA-Z]*)\s*", text)
-    if found is None or found[2].lower() not in _UNITS:
+    if found is None or found[2].lower() not in _UNITS or ("." in found[1] and not found[2]):
         raise hlo.HloError(
             f"{size!r} is not a memory size: give bytes, or a number and a unit such as 40MiB, 1.5GB or 14K"
         )

@@ -26,7 +26,7 @@ class DependencyOrdering:
     """What holds in every schedule: paths of operands, control edges and side effects."""
 
     # A search for a path gives up after this many instructions, at the price of a redundant edge.
-    PATIENCE = 200
+    PATIENCE = 64
 
     def __init__(self, computation: hlo.ComputationOp, effects: hlo.Effects):
         self._computation, self._effects = computation, effects

@@ -115,8 +115,8 @@ class _Writer:
         """Reading one item through a tuple would wait for all the others, which may move."""
         pinned = self.footprint.pinned
         for op in self.footprint.flow.ops:
-            if isinstance(op, hlo.GetTupleElementOp) and op not in pinned:
-                if isinstance(whole := op.inputs[0], hlo.TupleOp) and whole not in pinned:
+            match op, op.inputs:
+                case hlo.GetTupleElementOp(), [hlo.TupleOp() as whole] if pinned.isdisjoint([op, whole]):
                     op.result.replace_all_uses_with(whole.operands[op.index.data])
 
     def _run(self, step: Step, inputs: list[hlo.Instruction], is_first: bool) -> hlo.Instruction:

@@ -1,5 +1,6 @@
 """Small rewrites that copy insertion and rematerialization share."""
 
+from bisect import bisect
 from collections.abc import Iterable, Mapping
 
 from xdsl_hlo.dialects import hlo
@@ -8,7 +9,7 @@ from xdsl_hlo.dialects import hlo
 def leaf_of(build: hlo.Builder, x: hlo.Instruction, leaf: int) -> hlo.Instruction:
     """One array of a value that may be a nested tuple."""
     while isinstance(shape := x.any_shape, hlo.TupleShape):
-        index = next(i for i in range(len(shape.items)) if leaf < shape.leaf_range(i).stop)
+        index = bisect(range(len(shape.items)), leaf, key=lambda i, shape=shape: shape.leaf_range(i).stop)
         x, leaf = build.item(x, index), leaf - shape.leaf_range(index).start
     return x
 

@@ -81,9 +81,13 @@ class Simulation:
         # For each node that was let off the budget, the most bytes that were live beside its workspace.
         self.crowding: dict[int, int] = {}
 
-    def run(self, excused: Collection[int] = ()) -> bool:
+    def run(
+        self, excused: Collection[int] = (), most_seconds: float = math.inf, most_work: float = math.inf
+    ) -> bool:
         """Whether every node, apart from the excused ones, ran within the budget."""
-        for self.now, number in enumerate(self.timeline.order):
+        seconds = 0.0
+        for now, number in enumerate(self.timeline.order):
+            self.now = now
             self.snatched.clear()
             self._offer(self.timeline.expiring[self.now])
             pending: list[Step] = []
@@ -94,6 +98,9 @@ class Simulation:
                     self._push(pending, self._replay(missing))
                     continue
                 step = pending.pop()
+                seconds += self.recipes.step_seconds(step)
+                if seconds > most_seconds or self.work > most_work:
+                    return False
                 for value in reads:
                     self.awaited[value] -= 1
                 if not self._execute(step, is_replay=bool(pending)):

@@ -139,9 +139,13 @@ def _beam_search(graph: Graph, bound: int) -> Order | None:
     return next((order for _, _, order in beam.values()), None)
 
 
+def source_order(graph: Graph) -> Order:
+    return tidied(graph, list(range(len(graph.nodes))))
+
+
 def quick_order(graph: Graph) -> Order:
     """The given order or the list scheduler's, tidied. Both keep producers near their consumers."""
-    orders = [tidied(graph, list(range(len(graph.nodes))))]
+    orders = [source_order(graph)]
     if Heap(graph, orders[0]).peak <= graph.floor:
         return orders[0]
     return min([*orders, tidied(graph, list_order(graph))], key=lambda order: Heap(graph, order).peak)

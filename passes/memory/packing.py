@@ -11,8 +11,11 @@ from xdsl_hlo.analysis.heap import Heap, Lifetime
 # A packing this close to the peak of live bytes is good enough, unless the caller has a goal.
 TOLERANCE = 1.02
 # How many buffers the search may place in all, and the most for which it is tried: it is quadratic.
-PLACEMENTS = 12_000
+PLACEMENTS = 8_000
 SEARCH_BUFFERS = 20_000
+ROUNDS = 24
+
+_PLACED = 2**62
 
 
 class Packing(NamedTuple):
@@ -24,7 +27,7 @@ def pack(heap: Heap, goal: int | None = None) -> Packing:
     """The first packing that is at most `goal` bytes, or else the smallest of a fixed series."""
     enough = heap.peak * TOLERANCE if goal is None else max(heap.peak, goal)
     best = _packing(heap.lifetimes, _in_time_order(heap.lifetimes))
-    if best.size > enough and len(heap.lifetimes) <= SEARCH_BUFFERS:
+    if enough < best.size < _PLACED // 1024 and len(heap.lifetimes) <= SEARCH_BUFFERS:
         for packing in _search(heap):
             best = min(best, packing, key=lambda found: found.size)
             if best.size <= enough:
@@ -67,35 +70,29 @@ def _in_time_order(lifetimes: Sequence[Lifetime]) -> list[int]:
 
 
 def _search(heap: Heap) -> Iterator[Packing]:
-    """Place large or long-lived buffers first. Those that then stick out go earlier in the next round."""
+    """Prefer large, long-lived buffers. Those that then stick out are preferred more in the next round."""
     lifetimes = heap.lifetimes
     sizes = np.array([float(x.size) for x in lifetimes])
     spans = np.array([x.last - x.first + 1.0 for x in lifetimes])
-    priorities = [sizes * spans**0.01, sizes * spans, sizes**0.01 * spans]
-    for attempt in range(min(60, max(len(priorities), PLACEMENTS // len(lifetimes)))):
-        priority = priorities[attempt % len(priorities)]
-        offsets = _lowest_first(lifetimes, np.argsort(-priority, kind="stable").tolist())
+    priorities = [sizes * spans, sizes**0.01 * spans, sizes * spans**0.01]
+    for attempt in range(min(ROUNDS, max(len(priorities), PLACEMENTS // len(lifetimes)))):
+        priority = priorities[(0, 1, 2, 0)[attempt % 4]]
+        offsets = _bottom_up(lifetimes, np.argsort(-priority, kind="stable").tolist())
         yield _packing(lifetimes, offsets)
-        priority[np.array(offsets) + sizes > heap.peak] *= 2.1
+        priority[np.array(offsets) + sizes > heap.peak] *= 5
 
 
-def _lowest_first(lifetimes: Sequence[Lifetime], order: list[int]) -> list[int]:
-    """Give each buffer in turn the lowest offset that is free for its whole life."""
-    offsets = [0] * len(lifetimes)
-    # The buffers placed so far, by offset: first step, last step, start and end.
-    placed = np.zeros((4, len(order)), np.int64)
-    for count, number in enumerate(order):
-        lifetime = lifetimes[number]
-        firsts, lasts, starts, ends = placed[:, :count]
-        live = (firsts <= lifetime.last) & (lasts >= lifetime.first)
-        offset = 0
-        if len(tops := np.maximum.accumulate(ends[live])):
-            gaps = starts[live]
-            gaps[1:] -= tops[:-1]
-            at = int((gaps >= lifetime.size).argmax())
-            offset = int(tops[-1] if gaps[at] < lifetime.size else tops[at - 1] if at else 0)
-        offsets[number] = offset
-        at = starts.searchsorted(offset, "right")
-        placed[:, at + 1 : count + 1] = placed[:, at:count]
-        placed[:, at] = lifetime.first, lifetime.last, offset, offset + lifetime.size
+def _bottom_up(lifetimes: Sequence[Lifetime], order: list[int]) -> list[int]:
+    """Always place the buffer that would land lowest on those placed so far, the earliest of equals."""
+    offsets = [0] * len(order)
+    firsts = np.array([lifetimes[number].first for number in order])
+    lasts = np.array([lifetimes[number].last for number in order])
+    landings = np.zeros(len(order), np.int64)
+    for _ in order:
+        lowest = landings.argmin()
+        lifetime = lifetimes[order[lowest]]
+        offset = offsets[order[lowest]] = int(landings[lowest])
+        above = (firsts <= lifetime.last) & (lasts >= lifetime.first)
+        np.maximum(landings, offset + lifetime.size, out=landings, where=above)
+        landings[lowest] = _PLACED
     return offsets

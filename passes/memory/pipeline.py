@@ -3,14 +3,14 @@
 from collections import Counter
 
 from xdsl_hlo.analysis.dataflow import Dataflow
-from xdsl_hlo.analysis.footprint import Footprint, Footprints, Orders, footprints, scheduled_orders, simulate
+from xdsl_hlo.analysis.footprint import Footprint, Footprints, footprints, scheduled_orders, simulate
 from xdsl_hlo.analysis.heap import Graph, Node
 from xdsl_hlo.analysis.liveness import verify_live_ranges
 from xdsl_hlo.analysis.memory import Memory, format_bytes, memory_of, memory_with
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.memory.assign import Assignment, assign_buffers
 from xdsl_hlo.passes.memory.copies import insert_copies
-from xdsl_hlo.passes.memory.orders import best_order, quick_order
+from xdsl_hlo.passes.memory.orders import best_order, quick_order, source_order
 from xdsl_hlo.passes.memory.packing import pack
 from xdsl_hlo.passes.memory.pruning import Parts
 from xdsl_hlo.passes.memory.remat import Rematerializer
@@ -46,7 +46,7 @@ def _plan(module: hlo.HloModuleOp, limit: int | None) -> bool:
     if plain.arena_bytes <= budget:
         plain.write()
         return True
-    planner = _rematerializer(module, prints, orders, had_edges)
+    planner = _rematerializer(module, prints, had_edges)
     # Only a budget that the descent reaches counts as met, so that a looser one cannot fail.
     plan = planner.descend_to(budget)
     if plan.size >= plain.arena_bytes:
@@ -60,12 +60,14 @@ def _plan(module: hlo.HloModuleOp, limit: int | None) -> bool:
     return True
 
 
-def _rematerializer(
-    module: hlo.HloModuleOp, prints: Footprints, quick: Orders, keeps_edges: bool
-) -> Rematerializer:
-    """One that starts from the order with the lowest peak, and from the quick one."""
-    lowest = choose_orders(prints, best_order)
-    sequences = {c: [prints[c].sequence(lowest[c]), c.instructions] for c in prints}
+def _rematerializer(module: hlo.HloModuleOp, prints: Footprints, keeps_edges: bool) -> Rematerializer:
+    """One that starts from the program's own order, and from the one with the lowest peak.
+
+    The lowest peak is not always the best start: it may put off work whose operands then have to be
+    recomputed once more.
+    """
+    choices = [choose_orders(prints, algorithm) for algorithm in (source_order, best_order)]
+    sequences = {c: [footprint.sequence(orders[c]) for orders in choices] for c, footprint in prints.items()}
     if not keeps_edges:
         # The orders now say what copy insertion's control edges said, and those would forbid clones.
         for computation in prints:
@@ -73,7 +75,8 @@ def _rematerializer(
                 op.after = None
         prints = footprints(Dataflow(module))
     orders = {
-        c: [prints[c].order_of(ops) for ops in sequences[c][: 1 + (lowest[c] != quick[c])]] for c in prints
+        c: [prints[c].order_of(ops) for ops in found[: 1 + (found[0] != found[1])]]
+        for c, found in sequences.items()
     }
     return Rematerializer(module, prints, orders, lambda heap, goal: pack(heap, goal).size)
 
@@ -88,21 +91,28 @@ def floor_bytes(module: hlo.HloModuleOp) -> int:
         graph, floor = footprint.with_callees(floors), 0
         for op, node in zip(footprint.ops, graph.nodes):
             if graph.bytes(node.reads) + graph.bytes(node.defines) + node.workspace > floor:
-                floor = max([floor, *(_least_need(graph, part) for part in _parts(footprint, op, node))])
+                floor = max(
+                    [floor, *(_least_need(graph, part) for part in _parts(footprint, op, node, floors))]
+                )
         floors[computation] = floor
     fixed = memory_with(module, floors[module.entry])
     return fixed.peak_bytes - fixed.constant_bytes
 
 
-def _parts(footprint: Footprint, op: hlo.Instruction, node: Node) -> list[Node]:
+def _parts(
+    footprint: Footprint, op: hlo.Instruction, node: Node, floors: dict[hlo.ComputationOp, int]
+) -> list[Node]:
     if (parts := Parts.of(op)) is None:
         return [node]
-    used = [(value, footprint.values[value]) for value in node.defines]
-    return [
+    values = {number: footprint.values[number] for number in node.defines}
+    alone = [
         Node(footprint.read_by(op, parts.operands_of([value.leaf])), [number])
-        for number, value in used
+        for number, value in values.items()
         if value.readers or value in footprint.flow.live_out
     ]
+    if isinstance(op, hlo.TileLoopOp) and len(alone) == op.count:
+        alone.append(Node([], [], workspace=op.threads.data * floors[op.body]))
+    return alone
 
 
 def _least_need(graph: Graph, node: Node) -> int:

@@ -19,7 +19,7 @@ from xdsl_hlo.passes.memory.cloning import Cloner
 from xdsl_hlo.passes.memory.eviction import Simulation, Timeline
 from xdsl_hlo.passes.memory.orders import Order
 from xdsl_hlo.passes.memory.recipes import Step
-from xdsl_hlo.passes.memory.search import POLICIES, Measure, cheapest_fit
+from xdsl_hlo.passes.memory.search import POLICIES, QUICK, Measure, cheapest_fit
 
 # The search for the lowest peak stops when it knows it this closely.
 PRECISION = 0.02
@@ -53,7 +53,8 @@ class Rematerializer:
         self._plain: dict[Computation, Plan] = {}
         for computation, footprint in prints.items():
             callees = {c: self._plain[c] for found in footprint.calls.values() for c in found}
-            graph, order = self._graph(computation, callees), orders[computation][0]
+            graph = self._graph(computation, callees)
+            order = min(orders[computation], key=lambda order: Heap(graph, order).peak)
             steps = [Step(number, graph.nodes[number].defines) for number in order]
             self._plain[computation] = Plan(steps, measure(Heap(graph, order), None), 0.0, callees)
 
@@ -84,7 +85,7 @@ class Rematerializer:
         for computation, footprint in self.prints.items():
             steps = plans[computation].steps
             if steps is self._plain[computation].steps:
-                computation.reorder(footprint.sequence(self.orders[computation][0]))
+                computation.reorder(footprint.sequence([step.node for step in steps]))
             else:
                 self._cloner(computation)[0].write(steps)
         hlo.write_schedule(self.module)
@@ -145,7 +146,7 @@ class Rematerializer:
             yield plain
             return
         simulation = Simulation(graph, timeline, budget, POLICIES[0])
-        simulation.run(excused=set(calls))
+        simulation.run(excused=set(calls), most_work=QUICK[0])
         first = self._squeezed(computation, simulation.crowding, budget, thorough)
         yield first
         profile = Heap(graph, timeline.order).profile

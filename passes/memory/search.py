@@ -1,8 +1,9 @@
 """The cheapest sequence of steps that fits a budget, among many simulations."""
 
+import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice, product
+from itertools import islice
 from typing import NamedTuple
 
 from xdsl_hlo.analysis.heap import Graph, Heap
@@ -17,13 +18,14 @@ POLICIES = [
     Policy(0.5, 1, 2, siblings=False),
     Policy(2, 1, 0, siblings=False),
 ]
-# A search for the cheapest plan stops after this much work, about a second's, or this many runs.
-WORK = 1_000_000
-RUNS = 100
-# A search for any plan gives up sooner.
-QUICK_WORK = 300_000
-QUICK_RUNS = 24
-TIGHTENINGS = 4
+# The most work (a million is about a second's) and runs, to find the cheapest plan or to find any.
+THOROUGH = (1_000_000, 100)
+QUICK = (600_000, 24)
+# A run is given up once its time is this many times that of the best plan so far.
+HOPELESS = 1.4
+# How many plans are measured before the search aims lower, and how often it does.
+FINALISTS = 2
+TIGHTENINGS = 5
 
 # The bytes that a heap takes, given a size that would be good enough.
 Measure = Callable[[Heap, int | None], int]
@@ -39,57 +41,54 @@ def cheapest_fit(
     graph: Graph, timelines: Sequence[Timeline], budget: int, measure: Measure, thorough: bool
 ) -> Fit | None:
     """The best plan that measures at most `budget`, or unless `thorough`, the first."""
-    if graph.floor > budget:
-        return None
-    search = _Search(graph, budget, measure)
-    most_work, most_runs = (WORK, RUNS) if thorough else (QUICK_WORK, QUICK_RUNS)
-    for timeline, policy in islice(
-        chain(((t, p) for p, t in product(POLICIES, timelines)), search.variations(timelines)), most_runs
-    ):
-        search.attempt(timeline, policy)
-        if search.work > most_work or (search.best and (not thorough or search.is_free)):
+    target, (work, runs) = budget, THOROUGH if thorough else QUICK
+    for attempt in range(TIGHTENINGS):
+        if graph.floor > target:
             break
-    return search.best
+        found = _Search(graph, timelines, target).run(work >> min(attempt, 2), runs, thorough)
+        if not found:
+            break
+        for seconds in sorted(found)[:FINALISTS]:
+            heap = heap_of(graph, timelines[0].recipes, found[seconds])
+            if (size := measure(heap, budget)) <= budget:
+                return Fit(found[seconds], size, seconds)
+            # Fragmentation took the rest. Leave room for it, a little more each time.
+            target = min(target, heap.peak - max(1, (size - budget) * (attempt + 1) // 3))
+    return None
 
 
 class _Search:
-    def __init__(self, graph: Graph, budget: int, measure: Measure):
-        self.graph, self.budget, self.measure = graph, budget, measure
-        self.best: Fit | None = None
+    def __init__(self, graph: Graph, timelines: Sequence[Timeline], target: int):
+        self.graph, self.timelines, self.target = graph, timelines, target
         self.winner: tuple[Timeline, Policy] | None = None
-        self.is_free = False
-        self.work = 0
 
-    def attempt(self, timeline: Timeline, policy: Policy) -> None:
-        """Simulate, and where the buffers then do not pack into the budget, aim lower."""
-        graph, recipes, target = self.graph, timeline.recipes, self.budget
-        for _ in range(TIGHTENINGS):
-            simulation = Simulation(graph, timeline, target, policy)
-            fits = simulation.run()
-            self.work += simulation.work
-            if not fits:
-                return
-            steps = without_needless(graph, recipes, simulation.steps, target)
-            self.work += 30 * len(steps)
-            seconds = recipes.total_seconds(steps)
-            if self.best and seconds >= self.best.seconds:
-                return
-            heap = heap_of(graph, recipes, steps)
-            if (size := self.measure(heap, self.budget)) <= self.budget:
-                self.best, self.winner = Fit(steps, size, seconds), (timeline, policy)
-                self.is_free = seconds <= sum(recipes.node_seconds) * 1.001
-                return
-            self.work += 100 * len(steps)
-            target = min(target, heap.peak) - max(1, (size - self.budget) // 2)
+    def run(self, work: int, runs: int, thorough: bool) -> dict[float, list[Step]]:
+        """Sequences whose live bytes stay within the target, by their time."""
+        graph, recipes = self.graph, self.timelines[0].recipes
+        found: dict[float, list[Step]] = {}
+        best, plain = math.inf, sum(recipes.node_seconds)
+        for timeline, policy in islice(self._choices(), runs):
+            simulation = Simulation(graph, timeline, self.target, policy)
+            if simulation.run(most_seconds=best * HOPELESS, most_work=QUICK[0] + 500 * len(graph.nodes)):
+                steps = without_needless(graph, recipes, simulation.steps, self.target)
+                found[seconds := recipes.total_seconds(steps)] = steps
+                work -= 30 * len(steps)
+                if seconds < best:
+                    best, self.winner = seconds, (timeline, policy)
+            work -= simulation.work + len(graph.sizes)
+            if work < 0 or (found and not thorough) or best <= plain * 1.001:
+                break
+        return found
 
-    def variations(self, timelines: Sequence[Timeline]) -> Iterator[tuple[Timeline, Policy]]:
-        """Random prices, by turns afresh and close to those of the best plan so far."""
+    def _choices(self) -> Iterator[tuple[Timeline, Policy]]:
+        """Each policy on each order, then random prices: by turns afresh and close to the best so far."""
+        yield from ((timeline, policy) for policy in POLICIES for timeline in self.timelines)
         rng, values = random.Random(0), range(len(self.graph.sizes))
+        spread = min(2, 8 / math.sqrt(len(values) + 1))
         while True:
-            timeline, policy = rng.choice(timelines), rng.choice(POLICIES)
-            spread = min(2, 8 / len(values) ** 0.5)
-            yield timeline, policy._replace(bias=[rng.lognormvariate(0, spread) for _ in values])
+            bias = [rng.lognormvariate(0, spread) for _ in values]
+            yield rng.choice(self.timelines), rng.choice(POLICIES)._replace(bias=bias)
             if self.winner:
                 timeline, policy = self.winner
-                bias = policy.bias or [1.0 for _ in values]
-                yield timeline, policy._replace(bias=[b * rng.lognormvariate(0, spread / 2) for b in bias])
+                bias = [b * rng.lognormvariate(0, spread / 2) for b in policy.bias or [1.0] * len(values)]
+                yield timeline, policy._replace(bias=bias)
