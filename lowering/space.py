@@ -94,6 +94,11 @@ class Space(Generic[Group]):
             groups |= dict.fromkeys(new if variable in old else [variable], group)
         self.groups, self.position = groups, self.at(values)
 
+    def split(self, variable: Variable, step: int) -> tuple[Variable, Variable]:
+        outer, inner = Variable(0, variable.size // step - 1), Variable(0, step - 1)
+        self._replace([variable], [outer, inner], {variable: Index(0, {outer: step, inner: 1})})
+        return outer, inner
+
     def _split_one(self, indices: Sequence[Index]) -> bool:
         for division in (term for index in indices for term in index.terms if isinstance(term, Division)):
             for variable, factor in division.dividend.terms.items():
@@ -101,8 +106,7 @@ class Space(Generic[Group]):
                 if isinstance(variable, Variable) and not left and 1 < step < variable.size:
                     if variable.size % step:
                         continue
-                    outer, inner = Variable(0, variable.size // step - 1), Variable(0, step - 1)
-                    self._replace([variable], [outer, inner], {variable: Index(0, {outer: step, inner: 1})})
+                    self.split(variable, step)
                     return True
         return False
 

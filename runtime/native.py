@@ -21,11 +21,14 @@ def host_machine() -> Any:
 
 
 def optimize(module: Any, machine: Any) -> None:
-    """Kernels come vectorized and unrolled, so LLVM is only asked to clean up."""
-    options = binding.create_pipeline_tuning_options(speed_level=1)
-    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
-    builder = binding.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    """Kernels come vectorized, unrolled and hoisted, so LLVM is only asked to clean up."""
+    passes = binding.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(1)))
 
 
 def _close_in_order(engine: Any, context: Any) -> None:

@@ -24,11 +24,20 @@ def with_gradient(function):
     return jax.grad(lambda *xs: (function(*xs) ** 2).sum(), (0, 1))
 
 
+def narrow_product(narrow, wide):
+    def product(x, y):
+        return jnp.matmul((x * 50).astype(narrow), (y * 50).astype(narrow), preferred_element_type=wide)
+
+    return lambda a, b, c: (product(a, b), product(c, b.T))
+
+
 CASES = {
     "odd product": (lambda a, b, c: jnp.tanh(a @ b / 8 + c), (131, 67), (67, 203), (203,)),
     "transposed products": (lambda a, b: (a.T @ a, b @ b.T, (a @ b).T), (70, 45), (45, 83)),
     "long sums": (lambda a, b: a @ b, (531, 2500), (2500, 21)),
     "long sums in two loops": (lambda a, b: jnp.einsum("kil,ljk->ij", a, b), (37, 9, 41), (41, 35, 37)),
+    "bf16 product": (narrow_product(jnp.bfloat16, jnp.float32), (45, 2300), (2300, 70), (33, 70)),
+    "int8 product": (narrow_product(jnp.int8, jnp.int32), (45, 66), (66, 49), (33, 49)),
     "batched product": (lambda a, b: jnp.einsum("bqhd,bkhd->bhqk", a, b), (3, 21, 2, 19), (3, 50, 2, 19)),
     "convolution": (with_gradient(convolve(("NHWC", "HWIO", "NHWC"), 2)), (3, 19, 21, 5), (3, 3, 5, 20)),
     "channel first": (with_gradient(convolve(("NCHW", "OIHW", "NCHW"), 1, 2)), (2, 6, 9, 18), (10, 3, 3, 2)),

@@ -19,14 +19,14 @@ from typing import NamedTuple, TypeAlias
 from xdsl_hlo.analysis.kernels import CHUNK_ROWS, loop_shape, panel_elements
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.lowering import access, emit, scalar
-from xdsl_hlo.lowering.cpu import contraction_plan, loop_plan
+from xdsl_hlo.lowering.cpu import contraction_plan, loop_plan, pairs
 from xdsl_hlo.lowering.cpu.contraction_plan import NO_LOOP, Side
 from xdsl_hlo.lowering.cpu.kernel import Kernel
 from xdsl_hlo.lowering.cpu.loop_kernel import open_piece
 from xdsl_hlo.lowering.emit import Value, i64
 from xdsl_hlo.lowering.expression import Graph, Load, Node, Product
 from xdsl_hlo.lowering.index import Index, Position, Variable, delinearize, linearize
-from xdsl_hlo.lowering.nest import Nest
+from xdsl_hlo.lowering.nest import Nest, lane_count
 from xdsl_hlo.lowering.space import Probe, Space, writes_at
 
 Bound: TypeAlias = dict[Variable, Index]
@@ -63,12 +63,19 @@ class _Contraction:
 
         kept, depth = self.space.variables(False), self.space.variables(True) or [NO_LOOP]
         graphs = Graph(), Graph()
-        used = [self._operand(graph, side, {}).variables for side, graph in enumerate(graphs)]
+        operands = [self._operand(graph, side, {}) for side, graph in enumerate(graphs)]
+        used = [operand.variables for operand in operands]
         free = [v for v in kept if v not in used[1]], [v for v in kept if v in used[1] and v not in used[0]]
         sides = [Side(list(graph.nodes), own) for graph, own in zip(graphs, free)]
         self.plan = plan = contraction_plan.choose_plan(sides, addresses, depth, self.lanes, kernel.target)
         self.packed_side = sides[plan.vector_side]
         self.outer = [v for v in kept if v not in (plan.column, plan.row, *plan.outer_rows)]
+        self.pairing, self.half = None, NO_LOOP  # the type of paired terms, and which of a pair one is
+        is_even = depth[-1].size % 2 == 0 and depth[-1].size > 2
+        if is_even and sides[1 - plan.vector_side].is_consecutive(depth[-1]):
+            self.pairing = pairs.pair_element(self.b.module, operands, self.lanes)
+        if self.pairing:
+            depth[-1], self.half = self.space.split(depth[-1], 2)
         self.outer_depth, self.block = contraction_plan.split_depth(depth)
         self.depth = depth[len(self.outer_depth) :]
         self.width = plan.vectors * self.lanes
@@ -127,7 +134,7 @@ class _Contraction:
                     self.kernel.share if self.shared is plan.column and plan.column is not plan.row else None
                 )
                 with open_piece(nest, piece, share) as first:
-                    is_packed = pack or piece.lanes % self.lanes > 0
+                    is_packed = pack or self.pairing is not None or piece.lanes % self.lanes > 0
                     panel = _Panel(bound, first, piece.lanes, Index(), self.block, is_packed)
                     is_whole = not self.outer_depth and self.block == self.depth[0].size
                     (self._whole_sums if is_whole else self._blocked_sums)(panel)
@@ -193,10 +200,10 @@ class _Contraction:
 
         def copy(steps: Sequence[Index], columns: Index) -> None:
             bound, offset = self._at_terms(panel, steps)
-            node = self._operand(
-                Graph(), self.plan.vector_side, bound | {column: panel.first_column + columns}
+            value = self._columns(
+                bound | {column: panel.first_column + columns}, lane_count(columns.variables)
             )
-            nest.store(self.kernel.scratch, self.element, offset + columns, nest.value(node))
+            nest.store(self.kernel.scratch, self.element, offset + columns, value)
 
         with ExitStack() as loops:
             steps = [loops.enter_context(nest.loop(size)) for size in outer_counts]
@@ -205,6 +212,35 @@ class _Contraction:
                     for columns in loop_plan.pieces(panel.width, side or panel.width):
                         with open_piece(nest, columns) as first, nest.loop(terms.lanes) as term:
                             copy([*steps, first_term + term], first + nest.lanes(columns.lanes))
+
+    def _columns(self, bound: Bound, lanes: int) -> Value:
+        """What the panel holds for one step of the sum."""
+        b, side = self.b, self.plan.vector_side
+        if not self.pairing:
+            return self.nest.value(self._operand(Graph(), side, bound))
+        halves = [self._operand(Graph(), side, bound | {self.half: Index(i)}).operands()[0] for i in (0, 1)]
+        width = max(2, lanes)
+        first, second = (emit.splat(b, self.nest.value(half), width) for half in halves)
+        mixed = emit.shuffle(b, first, [lane for i in range(lanes) for lane in (i, width + i)], second)
+        return b.bitcast(
+            pairs.paired(b, mixed, halves[0].element, self.pairing), emit.value_type(self.element, lanes)
+        )
+
+    def _repeated(self, graph: Graph, bound: Bound) -> Value:
+        """One row's element for one step of the sum, in every lane."""
+        b, side = self.b, 1 - self.plan.vector_side
+        if not self.pairing:
+            return self.nest.value(self._operand(graph, side, bound), self.lanes)
+        (pair,) = self._operand(graph, side, bound | {self.half: self.nest.lanes(2)}).operands()
+        return emit.splat(
+            b, pairs.paired(b, self.nest.value(pair, 2), pair.element, self.pairing), self.lanes
+        )
+
+    def _add_product(self, total: Value, x: Value, y: Value) -> Value:
+        if self.pairing:
+            return pairs.add_products(self.b, self.pairing, total, x, y)
+        product = scalar.binary(self.b, hlo.MultiplyOp, self.element, x, y)
+        return scalar.binary(self.b, hlo.AddOp, self.element, total, product)
 
     def _rows_of(self, tile: Index) -> tuple[Bound, Index]:
         """The outer row loops' values for a tile, and the first row that no earlier tile covers."""
@@ -236,11 +272,9 @@ class _Contraction:
                 places = [bound | {plan.column: panel.first_column + column} for column in columns]
                 vectors = [nest.value(self._operand(graph, plan.vector_side, at), lanes) for at in places]
             for row, row_totals in enumerate(totals):
-                node = self._operand(graph, 1 - plan.vector_side, bound | outer | {plan.row: first_row + row})
-                repeated = nest.value(node, lanes)
+                repeated = self._repeated(graph, bound | outer | {plan.row: first_row + row})
                 for total, vector in zip(row_totals, vectors):
-                    product = scalar.binary(b, hlo.MultiplyOp, element, repeated, vector)
-                    total.set(scalar.binary(b, hlo.AddOp, element, total.get(), product))
+                    total.set(self._add_product(total.get(), repeated, vector))
 
         for row, row_totals in enumerate(totals):
             for total, column in zip(row_totals, columns):

@@ -9,6 +9,7 @@ from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.fusion.inlining import MAX_KERNEL_OPS, Access, Inlining, Read, destinations
 
 MAX_OUTPUTS = 24
+MAX_SIBLINGS = 3  # the earlier readers of an array that a kernel tries to join
 # A merge is given up when proving that it makes no cycle would visit more groups than this.
 MAX_SEARCH = 64
 
@@ -53,7 +54,7 @@ class _Grouping:
                 self.groups[read.output].waits_for.add(op)
 
     def merged(self) -> list[Group]:
-        last_reader: dict[hlo.Instruction, hlo.Instruction] = {}
+        readers: dict[tuple[hlo.Instruction, int], list[hlo.Instruction]] = {}
         for op in self.position:
             if self.groups[op].dims is None:
                 continue
@@ -61,9 +62,12 @@ class _Grouping:
             for source, _ in reads:
                 self._try_merge(self.groups[source], self.groups[op])
             for source, how in reads:
-                if all(read.access is Access.IN_STEP for read in how):
-                    self._try_merge(self.groups[last_reader.get(source, op)], self.groups[op])
-                    last_reader[source] = op
+                # Kernels that read the same elements at the same positions can read them once.
+                for path in sorted({read.path for read in how if read.access <= Access.SOME}):
+                    siblings = readers.setdefault((source, path), [])
+                    for sibling in siblings[: -1 - MAX_SIBLINGS : -1]:
+                        self._try_merge(self.groups[sibling], self.groups[op])
+                    siblings.append(op)
         return sorted(dict.fromkeys(self.groups.values()), key=lambda group: group.order)
 
     def _try_merge(self, first: Group, second: Group) -> None:

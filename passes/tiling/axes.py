@@ -68,17 +68,21 @@ def _score(graph: TileGraph, axes: Axes, known: Mapping[hlo.Instruction, hlo.Axi
                 score += edge.bytes
             elif edge.dim is None or edge.source in known:
                 score -= 2 * edge.bytes
+        score += _locality(op, axis)
         if axis.result is None:
             score -= 4 * size
             continue
-        if not isinstance(op, hlo.WhileOp):
-            # Slices along the outermost dimension are consecutive in memory, and along the last, scattered.
-            dims = dims_of(op)
-            score += (
-                size / 4 * (1 if math.prod(dims[: axis.result]) == 1 else -(axis.result == len(dims) - 1))
-            )
         for reader in graph.readers[op]:
             if reader in known and reader not in axes:
                 edges = graph.edges(reader, known[reader])
                 score += sum(edge.bytes for edge in edges if edge.source is op and edge.fits(axes))
     return score
+
+
+def _locality(op: hlo.Instruction, axis: hlo.Axis) -> float:
+    """Slices along the outermost dimension are consecutive in memory, and along the last, scattered."""
+    array, dim = (op.inputs[0], axis.operands[0]) if isinstance(op, hlo.ReduceOp) else (op, axis.result)
+    if dim is None or isinstance(op, hlo.WhileOp):
+        return 0
+    dims = dims_of(array)
+    return array.any_shape.bytes / 4 * (1 if math.prod(dims[:dim]) == 1 else -(dim == len(dims) - 1))

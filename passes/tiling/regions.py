@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap, defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from xdsl.utils.disjoint_set import DisjointSet
@@ -32,11 +33,15 @@ def find_regions(graph: TileGraph, recompute: bool) -> list[Region]:
     """The regions around the large arrays. Later ones never feed earlier ones."""
     axes = choose_axes(graph)
     levels = _levels(graph, axes)
+    siblings: dict[Hashable, hlo.Instruction] = {}
     linked = DisjointSet(list(axes))
     for op, axis in axes.items():
         for edge in graph.edges(op, axis):
             if edge.fits(axes) and levels[edge.source] == levels[op]:
                 linked.union(op, edge.source)
+            elif edge.dim is not None and edge.bytes >= graph.large:
+                # Ops that one kernel would compute stay together, and read their operand once.
+                linked.union(op, siblings.setdefault((edge, levels[op], graph.kernel[op]), op))
     regions: dict[hlo.Instruction, Region] = {}
     for op in graph.real:
         if op in axes:

@@ -22,6 +22,7 @@ REREAD = 1 / 12
 CROSS_CORE = 1.1
 # Tiling costs compile time, so it has to save at least this fraction.
 MIN_GAIN = 0.04
+MAX_SUMMED_TILES = 64
 # Cycles to write a byte and read it back, by the array's size in multiples of a core's cache.
 _SIZES, _CYCLES_PER_BYTE = np.log([1 / 64, 1 / 4, 2, 16, 2**20]), [1 / 64, 1 / 32, 1 / 12, 1 / 4, 2]
 
@@ -53,7 +54,19 @@ def choose_tiling(graph: TileGraph, region: Region, target: Target, budget: int 
             options = [option for option in finest if model.accumulated * (option.threads - 1) <= budget / 2]
         else:
             options = [option for option in options if model.bytes(option) <= budget]
-    return min(options, key=model.cycles)
+    best = min(options, key=model.cycles)
+    rounds = any(axis.result is None and op.shape.element.kind == "float" for op, axis in region.axes.items())
+    return _in_two_levels(best, region.extent) if rounds and model.accumulated <= graph.large // 8 else best
+
+
+def _in_two_levels(tiling: Tiling, extent: int) -> Tiling:
+    """Adding up very many tiles in a row loses accuracy. Larger tiles are tiled again, with sums of their own."""
+    trips = extent // tiling.size
+    if trips <= MAX_SUMMED_TILES * tiling.threads:
+        return tiling
+    counts = range(MAX_SUMMED_TILES * tiling.threads, MAX_SUMMED_TILES // 8 * tiling.threads, -tiling.threads)
+    count = min(counts, key=lambda count: trips % count)
+    return tiling._replace(size=tiling.size * (trips // count))
 
 
 def _sizes(extent: int) -> list[int]:

@@ -14,7 +14,7 @@ from xdsl_hlo.passes.tiling.regions import Region, find_regions
 from xdsl_hlo.passes.tiling.rewrite import build_loop
 from xdsl_hlo.passes.tiling.sizes import choose_tiling
 
-MAX_NESTING = 3
+MAX_NESTING = 5
 
 
 @dataclass(frozen=True)
