@@ -1,14 +1,20 @@
 """From a program to an executable."""
 
 import gc
+import os
 from collections.abc import Generator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
+from xdsl_hlo.analysis.memory import parse_bytes
+from xdsl_hlo.analysis.target import host
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.loading import Program, private_module
 from xdsl_hlo.passes.pipelines import CpuPipeline
+from xdsl_hlo.runtime.cache import cached_image
 from xdsl_hlo.runtime.executable import Executable
+from xdsl_hlo.runtime.image import Image
 
 TARGETS = ("cpu",)
 _RARELY = 1_000_000
@@ -20,24 +26,44 @@ def compile(
     memory_limit: int | str | None = None,
     threads: int | None = None,
     custom_calls: Mapping[str, Any] | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
 ) -> Executable:
     """Compile text or a module, which is left as it is, to native code.
 
     `memory_limit` is a number of bytes or a text such as "40MiB". The executable's
     `memory.peak_bytes` is within it, or else `MemoryLimitError` is raised. `threads` defaults to
     the number of CPUs that the process may use. `custom_calls` adds to the registered targets.
+    In the folder `cache_dir`, compiled code is kept for later calls and other processes.
     """
     if target not in TARGETS:
         raise hlo.HloError(f"unknown target {target!r}; the targets are: {', '.join(TARGETS)}")
-    with _rare_collections():
+    with rare_collections():
+        return Executable(_cpu_image(program, memory_limit, threads, cache_dir), custom_calls)
+
+
+def _cpu_image(
+    program: Program,
+    memory_limit: int | str | None,
+    threads: int | None,
+    cache_dir: str | os.PathLike[str] | None,
+) -> Image:
+    def build() -> Image:
         module = private_module(program)
         hlo.refuse_opaque(module)
         CpuPipeline(memory_limit, threads).run(module)
-        return Executable(module, custom_calls)
+        return Image.of(module)
+
+    if cache_dir is None:
+        return build()
+    text = program if isinstance(program, str | bytes) else str(private_module(program))
+    limit = None if memory_limit is None else parse_bytes(memory_limit)
+    options = limit, threads, replace(host(), threads=threads or host().threads)
+    content = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+    return cached_image(cache_dir, content, options, build)
 
 
 @contextmanager
-def _rare_collections() -> Generator[None]:
+def rare_collections() -> Generator[None]:
     """At its usual pace, Python's cycle collector takes a third of a large compilation."""
     usual = gc.get_threshold()
     if not 0 < usual[0] < _RARELY:  # the user's own choice, or another thread is compiling

@@ -9,6 +9,8 @@ import numpy as np
 from llvmlite import ir
 
 import xdsl_hlo
+from xdsl_hlo.analysis.cost import runs
+from xdsl_hlo.analysis.kernels import depth_of, dot_of
 from xdsl_hlo.analysis.target import host
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.lowering import emit
@@ -59,8 +61,6 @@ def bandwidth(size):
 
 def floor_seconds(executable):
     """No program that does the same products, and reads and writes its data once, is faster."""
-    from xdsl_hlo.analysis.cost import runs
-    from xdsl_hlo.analysis.kernels import depth_of, dot_of
 
     def flops(computation):
         total = 0
@@ -68,7 +68,10 @@ def floor_seconds(executable):
             if isinstance(op, hlo.ControlFlow):
                 total += sum(times * flops(callee) for callee, times in runs(op).items())
             elif isinstance(op, hlo.FusionOp) and (dot := dot_of(op)):
-                total += 2 * dot.shape.size * depth_of(dot) * dot.shape.element.bytes / 4
+                # In f32 operations: a register holds half as many f64, and twice as many narrow pairs.
+                sources = [x.inputs[0] if isinstance(x, hlo.ConvertOp) else x for x in dot.inputs]
+                width = max(2, *(x.shape.element.bytes for x in sources))
+                total += 2 * dot.shape.size * depth_of(dot) * width / 4
         return total
 
     data = executable.memory.argument_bytes + executable.memory.output_bytes

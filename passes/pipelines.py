@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from xdsl_hlo.analysis.memory import parse_bytes
 from xdsl_hlo.analysis.target import Target
 from xdsl_hlo.dialects import hlo
-from xdsl_hlo.passes.base import HloPass
+from xdsl_hlo.passes.base import HloPass, log
 from xdsl_hlo.passes.expand.expand import Expand
 from xdsl_hlo.passes.fusion.windows import LowerContractions
 from xdsl_hlo.passes.planner import plan
@@ -40,6 +40,7 @@ class CpuPipeline(HloPass):
             LowerContractions(),
             AlgebraicSimplifier(),
         ):
+            log.info("running %s", step.name)
             step.run(module)
         plan(module, limit)
 

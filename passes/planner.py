@@ -15,6 +15,7 @@ from typing import NamedTuple
 from xdsl_hlo.analysis.cost import seconds
 from xdsl_hlo.analysis.memory import Memory, format_bytes
 from xdsl_hlo.dialects import hlo
+from xdsl_hlo.passes.base import log
 from xdsl_hlo.passes.fusion.fuse import Fuse
 from xdsl_hlo.passes.fusion.scratch import ReserveScratch
 from xdsl_hlo.passes.memory.pipeline import describe_peak, floor_bytes, plan_memory
@@ -24,7 +25,7 @@ from xdsl_hlo.passes.tiling.tile import Tile
 
 # The search ends with this many plans that fit, or with one this close to the time without a limit.
 ENOUGH_PLANS = 3
-GOOD_ENOUGH = 1.1
+GOOD_ENOUGH = 1.15
 SMALLEST_BUDGET = 4096
 
 
@@ -43,6 +44,7 @@ class Plan(NamedTuple):
 
 def plan(module: hlo.HloModuleOp, limit: int | None) -> None:
     """Tile, fuse, schedule and assign buffers. Raises MemoryLimitError if nothing fits the limit."""
+    log.info("tiling, fusing and assigning buffers")
     if limit is None:
         _tile(module, Strategy())
         plan_memory(_fused(module))
@@ -98,7 +100,9 @@ class _Search:
     def _candidates(self, free: Memory, ready: dict[Hashable, hlo.HloModuleOp]) -> Iterator[hlo.HloModuleOp]:
         """Each different module that the strategies give, fused, the most promising first."""
         seen: set[Hashable] = set()
-        for strategy in self._strategies(free):
+        strategies = self._strategies(free)
+        for number, strategy in enumerate(strategies, 1):
+            log.info("fitting %s: plan %d of at most %d", format_bytes(self.limit), number, len(strategies))
             module = self.module.clone()
             _tile(module, strategy)
             if (outline := _outline(module)) not in seen:
@@ -140,6 +144,7 @@ class _Search:
         return Plan(module, plan_memory(module, limit), seconds(module))
 
     def _error(self, free: Plan) -> hlo.MemoryLimitError:
+        log.info("nothing fits %s; finding the lowest peak", format_bytes(self.limit))
         lowest = min([free, *self.misses], key=lambda plan: plan.memory.peak_bytes)
         for floor, module in sorted(self.hopeless, key=lambda item: item[0]):
             if floor < lowest.memory.peak_bytes:

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from xdsl_hlo.analysis.memory import memory_of
 from xdsl_hlo.dialects import hlo
-from xdsl_hlo.dialects.verify import aliased_leaves
 from xdsl_hlo.evaluator.arguments import flatten_arguments, unflatten
 from xdsl_hlo.lowering.cpu.frame import Entry
-from xdsl_hlo.lowering.cpu.program import ENTRY_POINT, emit_program
+from xdsl_hlo.lowering.cpu.program import ENTRY_POINT
 from xdsl_hlo.runtime.bridge import bridge, descriptor
 from xdsl_hlo.runtime.host import Host, resolve_targets
+from xdsl_hlo.runtime.image import Image
 from xdsl_hlo.runtime.native import NativeCode
 from xdsl_hlo.runtime.threads import pool
 from xdsl_hlo.runtime.workspace import Array, Block, Workspace
@@ -30,27 +29,30 @@ class KernelTime(NamedTuple):
 class Executable:
     """Call it with one NumPy array, or nested tuple of them, for each parameter.
 
-    `module` is the planned module that it runs, and `memory` the bytes that a call takes.
+    It is made from a planned module, or from the image of one. `memory` is the bytes that a call takes.
     """
 
     def __init__(
-        self, module: hlo.HloModuleOp, custom_calls: Mapping[str, Any] | None = None, profile: bool = False
+        self,
+        planned: hlo.HloModuleOp | Image,
+        custom_calls: Mapping[str, Any] | None = None,
+        profile: bool = False,
     ):
-        self.module, self.memory = module, memory_of(module)
+        program = planned if isinstance(planned, Image) else Image.of(planned, profile)
+        self._module, self.memory = program.module, program.memory
         self._custom_calls = custom_calls
-        self._parameters = [parameter.any_shape for parameter in module.entry.parameters]
+        self._parameters = program.parameters
         self._expected = [
             (s.element.dtype, s.dims) if isinstance(s, hlo.Shape) else (None, None) for s in self._parameters
         ]
-        self._result = result = module.entry.root.any_shape
+        self._result = result = program.result
         self._is_flat_tuple = isinstance(result, hlo.TupleShape) and result.items == result.leaves
-        self._aliases = aliased_leaves(module)
+        self._aliases = program.aliases
         self._idle: list[Workspace] = []  # one for each call that has ever been running at once
 
-        program = emit_program(module, profile)
         self._host_calls, self._timed, self._threads = program.host_calls, program.timed, program.threads
         self._targets = resolve_targets(program.host_calls, custom_calls)
-        self._code = NativeCode(str(program.llvm))
+        self._code = NativeCode(program.code)
         self._constants = Block(len(program.constants)).view((len(program.constants),), np.dtype(np.uint8))
         self._constants[:] = np.frombuffer(program.constants, np.uint8)
         self._times = np.zeros(len(program.timed), np.int64)
@@ -65,6 +67,11 @@ class Executable:
         self._function = self._code.address(ENTRY_POINT), program.frame_size
         self._descriptor = descriptor(*self._function, self._entries)
 
+    @property
+    def module(self) -> hlo.HloModuleOp:
+        """The planned module that it runs."""
+        return self._module()
+
     def __call__(
         self,
         *arguments: Any,
@@ -77,9 +84,7 @@ class Executable:
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = Workspace(
-                self.module.arena_bytes.data if self.module.arena_bytes else 0, self._result.leaves
-            )
+            workspace = Workspace(self.memory.temp_bytes, self._result.leaves)
         try:
             if self._aliases:
                 inputs, outputs = self._aliased_buffers(workspace, list(inputs), donate)

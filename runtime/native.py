@@ -1,10 +1,13 @@
 """From LLVM IR to machine code in this process."""
 
+import logging
 import weakref
 from functools import cache
 from typing import Any
 
 from llvmlite import binding
+
+_log = logging.getLogger(__name__)
 
 
 @cache
@@ -31,6 +34,18 @@ def optimize(module: Any, machine: Any) -> None:
     passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(1)))
 
 
+def object_code(text: str, machine: Any = None) -> bytes:
+    """An LLVM module as an object file: for `machine`, or else for loading into this process."""
+    _log.info("generating machine code")
+    machine = machine or host_machine()
+    # A context of its own, so that the module's types and constants are freed with it.
+    with binding.create_context() as context, binding.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        optimize(module, machine)
+        return machine.emit_object(module)
+
+
 def _close_in_order(engine: Any, context: Any) -> None:
     """Left to the garbage collector, the context may go first, and take the engine's module with it."""
     engine.close()
@@ -38,17 +53,16 @@ def _close_in_order(engine: Any, context: Any) -> None:
 
 
 class NativeCode:
-    """A compiled LLVM module. Its functions stay valid for as long as this object lives."""
+    """A loaded LLVM module or object file. Its functions stay valid for as long as this object lives."""
 
-    def __init__(self, text: str):
-        machine = host_machine()
-        # A context of its own, so that dropping the code frees its types and constants too.
+    def __init__(self, code: str | bytes):
+        # The engine reads these bytes where they are.
+        self._object = object_code(code) if isinstance(code, str) else code
         self._context = binding.create_context()
-        module = binding.parse_assembly(text, self._context)
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        module.verify()
-        optimize(module, machine)
-        self._engine = binding.create_mcjit_compiler(module, machine)
+        self._engine = binding.create_mcjit_compiler(
+            binding.parse_assembly("", self._context), host_machine()
+        )
+        self._engine.add_object_file(binding.ObjectFileRef.from_data(self._object))
         self._engine.finalize_object()
         weakref.finalize(self, _close_in_order, self._engine, self._context).atexit = False
 

@@ -2,16 +2,23 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Generator
 from contextlib import contextmanager
 
 from xdsl_hlo.dialects.errors import HloError
 
 
+def _show_warning(message: object, *_: object) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
 @contextmanager
 def reporting_errors(*others: type[BaseException]) -> Generator[None]:
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            yield
     except BrokenPipeError:  # as in `hlo-opt x.hlo | head`; the flush at exit must not fail too
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:

@@ -12,6 +12,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 from xdsl_hlo.dialects.errors import HloError
 from xdsl_hlo.formats.reader import read
 from xdsl_hlo.tools.errors import reporting_errors
+from xdsl_hlo.tools.progress import showing_progress
 
 SEPARATOR = "// -----"
 ERRORS = (HloError, DiagnosticException, ParseError)
@@ -54,7 +55,9 @@ class HloOpt(xDSLOptMain):
 
     def run(self) -> None:
         """Nothing is written until all has gone well."""
-        text = f"{SEPARATOR}\n".join(map(self.process, self.chunks()))
+        chunks = list(self.chunks())
+        with showing_progress():
+            text = f"{SEPARATOR}\n".join(map(self.process, chunks))
         if self.args.output_file in (None, "-"):
             sys.stdout.write(text)
             sys.stdout.flush()

@@ -1,12 +1,9 @@
 """hlo-run: compile a module, run it, and say what that took."""
 
 import argparse
-import os
 import statistics
-import sys
 import time
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +16,11 @@ from xdsl_hlo.evaluator.arguments import describe, flatten, unflatten
 from xdsl_hlo.evaluator.compare import mismatch, random_arguments
 from xdsl_hlo.loading import evaluate, parse
 from xdsl_hlo.runtime.executable import Executable
+from xdsl_hlo.runtime.files import replacing
 from xdsl_hlo.tools.errors import reporting_errors
+from xdsl_hlo.tools.inputs import read_input
+from xdsl_hlo.tools.progress import showing_progress
 
-EXAMPLE = files("xdsl_hlo.examples") / "transformer_step.hlo"
 # The tolerance table is for single ops. Rounding errors add up over a whole program.
 CHECK_SCALE = 20
 SHOWN = 12
@@ -46,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--target", default="cpu")
     add("--memory-limit", metavar="SIZE", help="bytes, or a size such as 40MiB")
     add("--threads", type=int, help="default: the CPUs that this process may use")
+    add("--cache-dir", metavar="FOLDER", help="keep the compiled code there, for the next run")
     add("--repeat", type=int, default=1, help="run this often, and give the median time")
     add("--check", action="store_true", help="compare the results with the NumPy evaluator's")
     add("--profile", action="store_true", help="list the time of each kernel, with its source op")
@@ -74,19 +74,6 @@ def _arguments(options: argparse.Namespace, module: hlo.HloModuleOp) -> Sequence
     return unflatten(shapes, map(_load, options.arguments, shapes.leaves))
 
 
-def _save(path: Path, results: Sequence[Any]) -> None:
-    """Written beside its place and then moved there, so that a failure leaves no half of a file."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with open(partial, "wb") as file:
-            np.savez(file, *results)
-        partial.replace(path)
-    except OSError as error:
-        raise hlo.HloError(f"{path}: {error.strerror}") from None
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def _print_results(results: Sequence[Any]) -> None:
     for number, array in enumerate(results[:SHOWN]):
         first = ", ".join(map(str, array.flat[:4])) + ", ..." * (array.size > 4)
@@ -109,16 +96,18 @@ def _print_profile(executable: Executable, arguments: Sequence[Any]) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
-    if options.example:
-        module = parse(EXAMPLE.read_bytes(), EXAMPLE.name)
-    elif options.file == "-":
-        module = parse(sys.stdin.buffer.read(), "stdin")
-    else:
-        module = parse(Path(options.file).read_bytes(), options.file)
+    text, source = read_input(options.file)
+    with showing_progress():
+        module = parse(text, source)
     arguments = _arguments(options, hlo.only_module(module))
 
     start = time.perf_counter()
-    executable = compile(module, options.target, options.memory_limit, options.threads)
+    with showing_progress():
+        # The cache knows a text by its bytes, while a module would have to be printed first.
+        program = module if options.cache_dir is None else text
+        executable = compile(
+            program, options.target, options.memory_limit, options.threads, cache_dir=options.cache_dir
+        )
     compile_time, times, results = time.perf_counter() - start, [], None
     for _ in range(options.repeat):
         del results  # so that the next call can use its memory
@@ -140,7 +129,8 @@ def _run(options: argparse.Namespace) -> None:
             raise hlo.HloError(f"the check failed: {why}")
         print("check: the results match the evaluator's")
     if options.output:
-        _save(options.output, flatten(results))
+        with replacing(options.output) as file:
+            np.savez(file, *flatten(results))
     if options.profile:
         _print_profile(executable, arguments)
 

@@ -99,7 +99,9 @@ def _step_cycles(row_count: int, columns: int, rows: int, vectors: int, lanes: i
         )
 
     panels, rest = divmod(-(-columns // lanes), vectors)
-    return -(-row_count // rows) * (panels * tile(vectors) + tile(rest)) / (row_count * columns)
+    # A narrower last panel is a second copy of all the code, which has to earn its compile time.
+    cycles = -(-row_count // rows) * (panels * tile(vectors) + tile(rest)) * (1.03 if rest else 1)
+    return cycles / (row_count * columns)
 
 
 def split_depth(depth: Sequence[Variable]) -> tuple[list[Variable], int]:
