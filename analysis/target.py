@@ -13,6 +13,7 @@ class Target:
     vector_bytes: int = 32
     vector_registers: int = 16
     cache_bytes: int = 512 * 1024  # the largest cache that a core has to itself
+    sm: int = 0  # a GPU's compute capability, such as 80; 0 for a CPU
 
     @staticmethod
     def of(module: hlo.HloModuleOp) -> "Target":
@@ -20,13 +21,14 @@ class Target:
         if module.target is None:
             return host()
         stated = dict(module.target.data)
-        for field in fields(Target):
-            if not stated.get(field.name, "").isdecimal() or int(stated[field.name]) < 1:
-                raise hlo.HloError(f"the module's target needs a positive {field.name}")
-        return Target(**{field.name: int(stated[field.name]) for field in fields(Target)})
+        names = [field.name for field in fields(Target) if field.default or field.name in stated]
+        for name in names:
+            if not stated.get(name, "").isdecimal() or int(stated[name]) < 1:
+                raise hlo.HloError(f"the module's target needs a positive {name}")
+        return Target(**{name: int(stated[name]) for name in names})
 
     def write(self, module: hlo.HloModuleOp) -> None:
-        module.target = hlo.PairsAttr(tuple((key, str(value)) for key, value in asdict(self).items()))
+        module.target = hlo.PairsAttr(tuple((key, str(n)) for key, n in asdict(self).items() if n))
 
     def lanes(self, element: hlo.Element) -> int:
         return max(1, self.vector_bytes // max(1, element.bytes))
@@ -49,3 +51,8 @@ def host() -> Target:
     """This machine, with as many threads as the process may use CPUs."""
     threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return Target(threads, *_vector_unit())
+
+
+def gpu(sm: int) -> Target:
+    """Tiles run in turn and each kernel fills the GPU. No array outgrows the cache, so only a limit tiles."""
+    return Target(threads=1, vector_bytes=16, cache_bytes=2**50, sm=sm)

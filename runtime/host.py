@@ -10,8 +10,7 @@ from xdsl_hlo.dialects import hlo
 from xdsl_hlo.evaluator.arguments import checked_leaves, unflatten
 from xdsl_hlo.evaluator.custom_calls import resolve
 from xdsl_hlo.evaluator.semantics import token
-from xdsl_hlo.lowering.cpu.frame import Place
-from xdsl_hlo.lowering.cpu.program import HostCall
+from xdsl_hlo.lowering.walk import HostCall, Place
 from xdsl_hlo.runtime.workspace import Array
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_size_t), ctypes.c_int64)
@@ -47,13 +46,13 @@ class Host:
             shapes = [leaf for operand in op.inputs for leaf in operand.any_shape.leaves]
             # Copies, because the function may keep or change what it is given.
             operands = [_view(frame, place, shape).copy() for place, shape in zip(inputs, shapes)]
-            for place, shape, result in zip(outputs, op.any_shape.leaves, self._results(op, operands)):
+            for place, shape, result in zip(outputs, op.any_shape.leaves, self.results(op, operands)):
                 _view(frame, place, shape)[...] = result
         except BaseException as error:
             self.error = error
         return self.error is not None
 
-    def _results(self, op: hlo.Instruction, operands: list[Array]) -> Sequence[Array]:
+    def results(self, op: hlo.Instruction, operands: list[Array]) -> Sequence[Array]:
         if isinstance(op, hlo.InfeedOp):
             for value in self._infeed:
                 return checked_leaves(op.any_shape, (value, None), f"infeed %{op.id}")

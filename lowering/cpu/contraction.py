@@ -16,7 +16,7 @@ from collections.abc import Generator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, TypeAlias
 
-from xdsl_hlo.analysis.kernels import CHUNK_ROWS, loop_shape, panel_elements
+from xdsl_hlo.analysis.kernels import CHUNK_ROWS, panel_elements
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.lowering import access, emit, scalar
 from xdsl_hlo.lowering.cpu import contraction_plan, loop_plan, pairs
@@ -24,10 +24,11 @@ from xdsl_hlo.lowering.cpu.contraction_plan import NO_LOOP, Side
 from xdsl_hlo.lowering.cpu.kernel import Kernel
 from xdsl_hlo.lowering.cpu.loop_kernel import open_piece
 from xdsl_hlo.lowering.emit import Value, i64
-from xdsl_hlo.lowering.expression import Graph, Load, Node, Product
-from xdsl_hlo.lowering.index import Index, Position, Variable, delinearize, linearize
+from xdsl_hlo.lowering.expression import Graph, Load
+from xdsl_hlo.lowering.index import Index, Variable, delinearize, linearize
 from xdsl_hlo.lowering.nest import Nest, lane_count
-from xdsl_hlo.lowering.space import Probe, Space, writes_at
+from xdsl_hlo.lowering.product import ProductSpace
+from xdsl_hlo.lowering.space import Probe, writes_at
 
 Bound: TypeAlias = dict[Variable, Index]
 
@@ -50,16 +51,12 @@ class _Panel(NamedTuple):
     is_packed: bool
 
 
-class _Contraction:
+class _Contraction(ProductSpace):
     def __init__(self, kernel: Kernel, fusion: hlo.FusionOp, dot: hlo.DotOp):
-        self.kernel, self.b, self.dot, self.outputs = kernel, kernel.b, dot, fusion.outputs()
+        super().__init__(fusion, dot)
+        self.kernel, self.b = kernel, kernel.b
         self.nest, self.element = Nest(kernel.b, kernel.inputs), dot.shape.element
         self.lanes = kernel.target.lanes(self.element)
-        self.dims = loop_shape(self.outputs[0]).dims
-        summed = [dot.inputs[0].shape.dims[d] for d in dot.contracting(0)]
-        self.space = Space.over([*self.dims, *summed], [False] * len(self.dims) + [True] * len(summed))
-        addresses = self.space.simplify(self._probe).addresses
-        self.product = self._product(Graph(), self.space.position).position
 
         kept, depth = self.space.variables(False), self.space.variables(True) or [NO_LOOP]
         graphs = Graph(), Graph()
@@ -67,7 +64,9 @@ class _Contraction:
         used = [operand.variables for operand in operands]
         free = [v for v in kept if v not in used[1]], [v for v in kept if v in used[1] and v not in used[0]]
         sides = [Side(list(graph.nodes), own) for graph, own in zip(graphs, free)]
-        self.plan = plan = contraction_plan.choose_plan(sides, addresses, depth, self.lanes, kernel.target)
+        self.plan = plan = contraction_plan.choose_plan(
+            sides, self.addresses, depth, self.lanes, kernel.target
+        )
         self.packed_side = sides[plan.vector_side]
         self.outer = [v for v in kept if v not in (plan.column, plan.row, *plan.outer_rows)]
         self.pairing, self.half = None, NO_LOOP  # the type of paired terms, and which of a pair one is
@@ -80,33 +79,6 @@ class _Contraction:
         self.depth = depth[len(self.outer_depth) :]
         self.width = plan.vectors * self.lanes
         self.shared = self._choose_shared()
-
-    def _product(self, graph: Graph, position: Position) -> Product:
-        writes_at(graph, self.outputs, self.dims, position[: len(self.dims)])
-        products = [node for node in graph.nodes if isinstance(node, Product)]
-        self.dot.require(len(products) == 1, "its fusion must read it at exactly one position")
-        return products[0]
-
-    def _operand_position(self, side: int, product: Position, terms: Position) -> Position:
-        sources = zip(self.dot.axes(), (*product, *terms))
-        found = {dim: index for axis, index in sources if (dim := axis.operands[side]) is not None}
-        return tuple(found[dim] for dim in range(len(found)))
-
-    def _operand(self, graph: Graph, side: int, bound: Bound) -> Node:
-        product = tuple(index.substitute(bound) for index in self.product)
-        terms = tuple(index.substitute(bound) for index in self.space.position[len(self.dims) :])
-        return graph.read(self.dot.inputs[side], self._operand_position(side, product, terms))
-
-    def _probe(self, position: Position) -> Probe:
-        graph, rank = Graph(), len(self.dims)
-        product = self._product(graph, position)
-        for side in (0, 1):
-            graph.read(self.dot.inputs[side], self._operand_position(side, product.position, position[rank:]))
-        writes = writes_at(graph, self.outputs, self.dims, position[:rank])
-        # Loops may merge across the dot's dimensions, so long as the operands' addresses allow it.
-        return Probe(
-            [node for node in graph.nodes if node is not product], [write.address for write in writes]
-        )
 
     def _choose_shared(self) -> Variable | None:
         """Threads that share rows each pack every panel, which only matters if they have few rows."""

@@ -6,12 +6,12 @@ kernel gets the frame and a constant table of such places, so calling one takes 
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import NamedTuple
 
 from llvmlite import ir
 
 from xdsl_hlo.lowering import emit
 from xdsl_hlo.lowering.emit import I8, I64, POINTER, IRBuilder, Value, i64
+from xdsl_hlo.lowering.walk import Place
 
 
 class Entry(IntEnum):
@@ -27,11 +27,6 @@ class Entry(IntEnum):
     TABLE = 7  # the places of the kernel that is being called
     PRIVATE = 8
     ARENA = 9
-
-
-class Place(NamedTuple):
-    entry: int
-    offset: int = 0
 
 
 NOWHERE = Place(Entry.ARENA)

@@ -18,8 +18,6 @@ from xdsl_hlo.lowering.cpu.scatter import emit_scatter
 from xdsl_hlo.lowering.cpu.sort import emit_sort, emit_topk
 from xdsl_hlo.lowering.emit import I1, I64, POINTER, VOID, IRBuilder, Value, i64
 
-KERNELS = (hlo.FusionOp, hlo.CopyOp, hlo.SortOp, hlo.TopKOp, hlo.PrefixReduceOp)
-
 
 def new_function(module: ir.Module, name: str, *parameters: emit.Type, result: emit.Type = VOID) -> IRBuilder:
     function = ir.Function(module, ir.FunctionType(result, parameters), module.get_unique_name(name))

@@ -1,14 +1,10 @@
-"""A whole module as one native function: its schedule, its control flow and its threads.
-
-Tuples exist only here. Each instruction's value is a list of places, one for each leaf.
-"""
+"""A whole module as one native function: its schedule, its control flow and its threads."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from llvmlite import ir
 
@@ -18,22 +14,16 @@ from xdsl_hlo.analysis.target import Target
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.lowering import emit
 from xdsl_hlo.lowering.cpu import frame, threads
-from xdsl_hlo.lowering.cpu.frame import NOWHERE, Entry, Place
+from xdsl_hlo.lowering.cpu.frame import NOWHERE, Entry
 from xdsl_hlo.lowering.cpu.kernel import share
-from xdsl_hlo.lowering.cpu.library import KERNELS, Library, copy_bytes, new_function
+from xdsl_hlo.lowering.cpu.library import Library, copy_bytes, new_function
 from xdsl_hlo.lowering.emit import I32, I64, POINTER, VOID, IRBuilder, Value, i64
+from xdsl_hlo.lowering.walk import KERNELS, HostCall, Place, ScheduleWalk
 
 ENTRY_POINT = "hlo_main"
 POLL_CYCLES = 2**28
 
-_FORWARDING = (hlo.ReshapeOp, hlo.OptBarrierOp, hlo.AddDependencyOp)
 _ON_HOST = (hlo.CustomCallOp, hlo.InfeedOp, hlo.OutfeedOp)
-
-
-class HostCall(NamedTuple):
-    op: hlo.Instruction
-    inputs: list[Place]
-    outputs: list[Place]
 
 
 @dataclass
@@ -52,6 +42,8 @@ class Program:
 def emit_program(module: hlo.HloModuleOp, profile: bool = False) -> Program:
     if module.arena_bytes is None:
         raise hlo.HloError(f"module @{module.id} has no buffers yet; run hlo-cpu-pipeline first")
+    if Target.of(module).sm:
+        raise hlo.HloError(f"module @{module.id} is planned for a GPU; run hlo-cpu-pipeline first")
     return _Emitter(module, profile).emit()
 
 
@@ -67,10 +59,10 @@ class _Scope:
     in_loop: bool = False
 
 
-class _Emitter:
+class _Emitter(ScheduleWalk[_Scope]):
     def __init__(self, module: hlo.HloModuleOp, profile: bool):
-        self.module, self.profile, self.target = module, profile, Target.of(module)
-        self.sequences = hlo.read_schedule(module)
+        super().__init__(module, Place(Entry.CONSTANTS), NOWHERE)
+        self.profile, self.target = profile, Target.of(module)
         self.first_output = len(Entry) + sum(len(p.any_shape.leaves) for p in module.entry.parameters)
         self.first_partial = self.first_output + len(module.entry.root.any_shape.leaves)
         loops = [op for ops in self.sequences.values() for op in ops if isinstance(op, hlo.TileLoopOp)]
@@ -78,7 +70,7 @@ class _Emitter:
         self.counters = {loop: first_counter + i for i, loop in enumerate(loops)}
         self.program = Program(ir.Module(), first_counter + len(loops))
         self.library = Library(self.program.llvm, self.target)
-        self.constants: dict[bytes, Place] = {}
+        self.program.constants = self.pool
         self.cycles = 0.0  # of the kernels emitted so far
 
     def emit(self) -> Program:
@@ -101,40 +93,15 @@ class _Emitter:
         b.ret_void()
         return self.program
 
-    def _computation(
-        self, scope: _Scope, computation: hlo.ComputationOp, arguments: Sequence[list[Place]]
-    ) -> list[Place]:
-        places: dict[hlo.Instruction, list[Place]] = {}
-        for op in self.sequences[computation]:
-            if isinstance(op, hlo.ParameterOp):
-                places[op] = arguments[op.number.data]
-            else:
-                places[op] = self._instruction(scope, op, [places[x] for x in op.inputs])
-        return places[computation.root]
-
     def _instruction(self, scope: _Scope, op: hlo.Instruction, inputs: list[list[Place]]) -> list[Place]:
         leaves = [place for places in inputs for place in places]
         match op:
-            case hlo.ConstantOp():
-                return [self._constant(op)]
-            case hlo.TupleOp():
-                return leaves
-            case hlo.GetTupleElementOp():
-                whole = op.inputs[0].any_shape
-                assert isinstance(whole, hlo.TupleShape)
-                return leaves[whole.leaf_range(op.index.data)]
-            case hlo.AfterAllOp():
-                return [NOWHERE]
-            case hlo.CallOp():
-                return self._computation(scope, op.callees()[0], inputs)
             case hlo.WhileOp():
                 self._while(scope, op, leaves)
                 return leaves
             case hlo.TileLoopOp():
                 (self._threaded_tiles if op.threads.data > 1 else self._serial_tiles)(scope, op, leaves)
                 return leaves[: op.count]
-            case _ if isinstance(op, _FORWARDING):
-                return inputs[0]
         if not isinstance(op, (*KERNELS, *_ON_HOST, hlo.ConditionalOp, hlo.EmptyOp)):
             raise hlo.HloError(f"{op.opcode()} %{op.id} is not supported on the CPU")
         outputs = self._places(op.slots) or [NOWHERE]
@@ -153,14 +120,6 @@ class _Emitter:
             Place(offsets[space], number) if space in offsets else Place(firsts[space] + number)
             for space, number in (slots.data if slots else ())
         ]
-
-    def _constant(self, op: hlo.ConstantOp) -> Place:
-        data, pool = op.array().tobytes(), self.program.constants
-        if data not in self.constants:
-            pool += bytes(-len(pool) % min(64, 1 << max(0, len(data) - 1).bit_length()))
-            self.constants[data] = Place(Entry.CONSTANTS, len(pool))
-            pool += data
-        return self.constants[data]
 
     # Kernels
 
