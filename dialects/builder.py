@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from xdsl.dialects.builtin import StringAttr
 
-from xdsl_hlo.dialects import elementwise, movement, values
+from xdsl_hlo.dialects import control, elementwise, movement, values
 from xdsl_hlo.dialects.attributes import Literal
+from xdsl_hlo.dialects.errors import HloError
 from xdsl_hlo.dialects.instruction import Instruction
 from xdsl_hlo.dialects.linear import DotOp
 from xdsl_hlo.dialects.module import ComputationOp, HloModuleOp, ReturnOp
 from xdsl_hlo.dialects.reductions import Combiner, ReduceOp, identity
-from xdsl_hlo.dialects.shapes import S32, AnyShape, Element, Shape, element_of
+from xdsl_hlo.dialects.shapes import S32, AnyShape, Element, Shape, TupleShape, element_of
 
 Op = TypeVar("Op", bound=Instruction)
+# Builds a computation: it takes a builder and the parameters, and gives the root, or its items.
+Body: TypeAlias = Callable[..., Instruction | Sequence[Instruction]]
 
 
 class Builder:
@@ -39,12 +42,19 @@ class Builder:
         return builder
 
     @staticmethod
+    def new_module(name: str = "module") -> Builder:
+        """Start a module at its entry. After `finish`, the builder's `module` is ready to compile."""
+        entry = ComputationOp.make("main")
+        return Builder(HloModuleOp.make(name, [entry], entry.id), entry)
+
+    @staticmethod
     def new_computation(module: HloModuleOp, name: str, origin: Instruction | None = None) -> Builder:
         """Start a computation. `finish` it, then `module.add` it or make it an op's body."""
         return Builder(module, ComputationOp.make(module.names.fresh(name)), origin)
 
-    def finish(self, root: Instruction) -> ComputationOp:
-        self.computation.root = root
+    def finish(self, root: Instruction | Sequence[Instruction]) -> ComputationOp:
+        """Set the root. Several instructions become a tuple."""
+        self.computation.root = root if isinstance(root, Instruction) else self.tuple(root)
         return self.computation
 
     def insert(self, op: Op) -> Op:
@@ -58,6 +68,9 @@ class Builder:
         return op
 
     def __call__(self, kind: type[Op], /, *inputs: Instruction, name: str = "", **properties: Any) -> Op:
+        for x in inputs:
+            if not isinstance(x, Instruction):
+                raise HloError(f"{kind.opcode()} takes instructions, not {x!r}; use `constant` or `full`")
         op = kind.make(*inputs, name=self.module.names.fresh(name or kind.opcode()), **properties)
         if self.origin is not None and op.metadata is None:
             op.metadata = self.origin.metadata
@@ -97,6 +110,11 @@ class Builder:
         if isinstance(x, values.TupleOp):
             return cast(Instruction, x.operands[index].owner)
         return self(values.GetTupleElementOp, x, index=index)
+
+    def items(self, x: Instruction) -> list[Instruction]:
+        if not isinstance(shape := x.any_shape, TupleShape):
+            raise HloError(f"%{x.id} is {shape}, not a tuple")
+        return [self.item(x, index) for index in range(len(shape.items))]
 
     def convert(self, x: Instruction, element: Element) -> Instruction:
         if x.shape.element is element:
@@ -146,9 +164,12 @@ class Builder:
         self,
         lhs: Instruction,
         rhs: Instruction,
-        contracting: Sequence[Sequence[int]],
+        contracting: Sequence[Sequence[int]] | None = None,
         batch: Sequence[Sequence[int]] = ((), ()),
     ) -> Instruction:
+        """By default, contract the last dimension of `lhs` with the first of `rhs`."""
+        if contracting is None:
+            contracting = [lhs.shape.rank - 1], [0]
         return self(
             DotOp,
             lhs,
@@ -169,6 +190,53 @@ class Builder:
         element = x.shape.element
         init = self.constant(0 if kind is elementwise.AddOp else identity(kind, element), element)
         return self(ReduceOp, x, init, dimensions=list(dims), to_apply=self.combiner(kind, element))
+
+    # Computations from Python functions
+
+    def subcomputation(self, name: str, body: Body, *shapes: AnyShape) -> ComputationOp:
+        """A computation with parameters of these shapes, which is not in the module yet."""
+        inner = Builder.new_computation(self.module, name, self.origin)
+        computation = inner.finish(body(inner, *(inner.parameter(*pair) for pair in enumerate(shapes))))
+        for op in computation.block.ops:
+            for x in (cast(Instruction, operand.owner) for operand in op.operands):
+                if x.parent is not computation.block:
+                    raise HloError(f"@{computation.id} reads %{x.id} from outside; pass it as an operand")
+        return computation
+
+    def call(self, body: Body, *inputs: Instruction, name: str = "callee") -> Instruction:
+        callee = self.module.add(self.subcomputation(name, body, *(x.any_shape for x in inputs)))
+        return self(control.CallOp, *inputs, shape=callee.root.any_shape, to_apply=callee.id)
+
+    def fusion(self, body: Body, *inputs: Instruction) -> Instruction:
+        fused = self.subcomputation("fused", body, *(x.any_shape for x in inputs))
+        return self(control.FusionOp, *inputs, body=fused)
+
+    def _on_items(self, name: str, body: Body, state: Instruction) -> ComputationOp:
+        return self.module.add(self.subcomputation(name, lambda b, x: body(b, *b.items(x)), state.any_shape))
+
+    def while_loop(self, condition: Body, body: Body, *state: Instruction) -> Sequence[Instruction]:
+        """The final state. Both functions take its items, and `body` gives a list of their next values."""
+        init = self.tuple(state)
+        test, step = self._on_items("condition", condition, init), self._on_items("body", body, init)
+        loop = self(control.WhileOp, init, condition=test.id, body=step.id)
+        loop.check_callees()
+        return self.items(loop)
+
+    def conditional(
+        self, selector: Instruction, branches: Sequence[Body], *inputs: Instruction
+    ) -> Instruction:
+        """Run one branch on `inputs`. True picks the first, and an s32 out of range picks the last."""
+        state = self.tuple(inputs)
+        callees = [self._on_items("branch", branch, state) for branch in branches]
+        op = self(
+            control.ConditionalOp,
+            selector,
+            *[state] * len(callees),
+            shape=callees[0].root.any_shape if callees else None,
+            branch_computations=[callee.id for callee in callees],
+        )
+        op.check_callees()
+        return op
 
 
 def erase(op: Instruction) -> None:

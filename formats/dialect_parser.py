@@ -1,13 +1,13 @@
 """The dialect's own text, through xDSL's parser, with every error at a line and a column."""
 
 import re
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import AnyFloat, ModuleOp
 from xdsl.ir import Operation
-from xdsl.parser import Parser
+from xdsl.parser import AttrParser, Parser
 from xdsl.utils.exceptions import ParseError
 
 from xdsl_hlo.dialects import hlo
@@ -19,7 +19,17 @@ _UP_TO_BAD_STRING = re.compile(
 )
 
 
+class _DenseElement(AttrParser._TensorLiteralElement):
+    def to_type(self, parser: AttrParser, type: Any) -> Any:
+        """A float in hexadecimal is its bits. xDSL would read dense<0xFF800000> as 4.29e9, not -inf."""
+        if isinstance(type, AnyFloat) and isinstance(self.value, int) and self.span.text[:2] in ("0x", "0X"):
+            return next(type.iter_unpack(self.value.to_bytes(type.compile_time_size, "little")))
+        return super().to_type(parser, type)
+
+
 class _LocatingParser(Parser):
+    _TensorLiteralElement = _DenseElement
+
     def __init__(self, context: Context, content: bytes, source: str):
         self.offsets: dict[Operation | None, int] = {}
         super().__init__(context, content, source)
