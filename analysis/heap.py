@@ -99,7 +99,7 @@ class Heap:
         holder: dict[int, Lifetime] = {}
         for step, number in enumerate(order):
             node = nodes[number]
-            taken = node.reuses and graph.taken_over(node, [v for v in node.reads if last[v] == step])
+            taken = graph.taken_over(node, [value for value in node.reads if last[value] == step])
             for value in node.defines:
                 if value in taken:
                     lifetime = holder[value] = holder[taken[value]]

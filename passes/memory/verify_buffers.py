@@ -153,7 +153,7 @@ class _Machine:
     def _scratch(self, op: hlo.Instruction, rights: _Rights) -> _Array:
         size, slots = op.scratch.data if op.scratch else 0, op.scratch_slot.data if op.scratch_slot else ()
         op.require(size == 0 or (size > 0 and len(slots) == 1), "needs one slot for its scratch")
-        return self.write(op, f"the scratch of %{op.id}", slots[0] if size else NO_SLOT, size, rights)
+        return self.write(op, f"the scratch of %{op.id}", next(iter(slots), NO_SLOT), size, rights)
 
     def _kernel(
         self, op: hlo.Instruction, inputs: list[Arrays], slots: Sequence[Slot], rights: _Rights
