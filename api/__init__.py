@@ -5,10 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from xdsl_hlo.analysis.memory import Memory as Memory
+    from xdsl_hlo.analysis.module_group import ModuleGroup as ModuleGroup
     from xdsl_hlo.compiler import compile as compile
     from xdsl_hlo.dialects.errors import HloError as HloError
     from xdsl_hlo.dialects.errors import MemoryLimitError as MemoryLimitError
     from xdsl_hlo.evaluator.custom_calls import register_custom_call as register_custom_call
+    from xdsl_hlo.groups import GroupExecutable as GroupExecutable
+    from xdsl_hlo.groups import compile_group as compile_group
+    from xdsl_hlo.groups import evaluate_group as evaluate_group
     from xdsl_hlo.jitting import jit as jit
     from xdsl_hlo.loading import evaluate as evaluate
     from xdsl_hlo.loading import parse as parse
@@ -17,11 +21,15 @@ if TYPE_CHECKING:
 # Loaded on first use: every xdsl-opt run imports this package, and should not pay for LLVM or JAX.
 _HOMES = {
     "Executable": "runtime.executable",
+    "GroupExecutable": "groups",
     "HloError": "dialects.errors",
     "Memory": "analysis.memory",
     "MemoryLimitError": "dialects.errors",
+    "ModuleGroup": "analysis.module_group",
     "compile": "compiler",
+    "compile_group": "groups",
     "evaluate": "loading",
+    "evaluate_group": "groups",
     "jit": "jitting",
     "parse": "loading",
     "register_custom_call": "evaluator.custom_calls",

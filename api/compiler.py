@@ -50,6 +50,7 @@ def _cpu_image(
     def build() -> Image:
         module = private_module(program)
         hlo.refuse_opaque(module)
+        hlo.refuse_group_instructions(module)
         CpuPipeline(memory_limit, threads).run(module)
         return Image.of(module)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from xdsl.universe import Universe
 
-from xdsl_hlo.passes import expand, fusion, interop, memory, simplify, tiling
+from xdsl_hlo.passes import expand, fusion, groups, interop, memory, simplify, tiling
 
 
 def _lazy(places: dict[str, str]) -> dict[str, Callable[[], Any]]:
@@ -19,7 +19,7 @@ def _lazy(places: dict[str, str]) -> dict[str, Callable[[], Any]]:
     return {name: loader(place) for name, place in places.items()}
 
 
-PASSES = simplify.PASSES | expand.PASSES | tiling.PASSES | fusion.PASSES | memory.PASSES | interop.PASSES
+PASSES = simplify.PASSES | expand.PASSES | tiling.PASSES | fusion.PASSES | memory.PASSES | groups.PASSES | interop.PASSES
 
 UNIVERSE = Universe(
     all_dialects=_lazy({"hlo": "dialects.hlo:HLO"}),

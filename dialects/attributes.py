@@ -98,6 +98,14 @@ class DimsAttr(PlainAttr[Dims]):
 
 
 @irdl_attr_definition
+class GroupsAttr(PlainAttr[tuple[Dims, ...]]):
+    """Groups or pairs of the ids of replicas or partitions."""
+
+    name = "hlo.groups"
+    FORM: ClassVar[Any] = [[int]]
+
+
+@irdl_attr_definition
 class TextsAttr(PlainAttr[tuple[str, ...]]):
     name = "hlo.texts"
     FORM: ClassVar[Any] = [str]

@@ -4,6 +4,7 @@ from xdsl.ir import Attribute, Dialect, Operation
 
 from xdsl_hlo.dialects.attributes import *
 from xdsl_hlo.dialects.builder import *
+from xdsl_hlo.dialects.communication import *
 from xdsl_hlo.dialects.control import *
 from xdsl_hlo.dialects.effects import *
 from xdsl_hlo.dialects.elementwise import *

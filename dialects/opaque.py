@@ -14,19 +14,17 @@ from xdsl_hlo.dialects.shapes import AnyShape
 
 # These talk to other devices, or change hidden state.
 ORDERED_OPCODES = frozenset(
-    {"all-gather", "all-reduce", "all-to-all", "ragged-all-to-all", "reduce-scatter", "cross-replica-sum"}
-    | {"collective-broadcast", "collective-permute", "send", "recv", "async", "rng-get-and-update-state"}
+    {"ragged-all-to-all", "collective-broadcast", "async", "rng-get-and-update-state"}
 )
 OPAQUE_OPCODES = ORDERED_OPCODES | {
-    *("partition-id", "replica-id", "domain", "get-dimension-size"),
-    *("ragged-dot", "scaled-dot", "stochastic-convert", "scan", "mulhi"),
+    *("domain", "get-dimension-size", "ragged-dot", "scaled-dot", "stochastic-convert", "scan", "mulhi"),
 }
 ASYNC_SUFFIX = re.compile(r"-(start|update|done)$")
 
 
 @irdl_op_definition
 class OpaqueOp(Instruction):
-    """A collective, a step of an asynchronous op, or another `operation` that only XLA runs.
+    """A step of an asynchronous op, or another `operation` that only XLA runs.
 
     Its shape is taken on trust, and its attributes are kept as written.
     """

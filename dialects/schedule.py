@@ -1,7 +1,7 @@
 """The schedule attribute: reading, writing, checking and repairing it."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from xdsl_hlo.dialects.attributes import ScheduleAttr
 from xdsl_hlo.dialects.errors import HloError, InvalidOpError
@@ -12,16 +12,17 @@ Sequences = dict[ComputationOp, list[Instruction]]
 
 
 class Effects:
-    """Which instructions have side effects, their callees' included."""
+    """Which instructions have side effects, their callees' included, apart from those that are `ignored`."""
 
-    def __init__(self, module: HloModuleOp):
+    def __init__(self, module: HloModuleOp, ignored: Callable[[Instruction], bool] = lambda _: False):
+        self._ignored = ignored
         self._computations: set[ComputationOp] = set()
         for computation in module.computations(Role.SEQUENTIAL):
             if any(op in self for op in computation.instructions):
                 self._computations.add(computation)
 
     def __contains__(self, op: Instruction) -> bool:
-        if op.has_own_effects():
+        if op.has_own_effects() and not self._ignored(op):
             return True
         return bool(self._computations) and any(callee in self._computations for callee in op.callees())
 

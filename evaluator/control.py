@@ -25,6 +25,8 @@ def while_op(evaluator: Evaluator, op: hlo.WhileOp, state: Value) -> Value:
     condition, body = op.callees()
     while evaluator.run(condition, state):
         state = evaluator.run(body, state)
+        if evaluator.peers is not None:
+            evaluator.peers.check()
     return state
 
 

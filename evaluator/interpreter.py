@@ -14,6 +14,7 @@ from xdsl_hlo.dialects import hlo
 # Importing the op families fills SEMANTICS.
 from xdsl_hlo.evaluator import control, elementwise, indexed, linear, movement, reductions, rng, sorting  # noqa: F401
 from xdsl_hlo.evaluator.arguments import flatten, flatten_arguments, unflatten
+from xdsl_hlo.evaluator.communication import Peers
 from xdsl_hlo.evaluator.semantics import SEMANTICS, Array, Value
 
 
@@ -23,16 +24,20 @@ def evaluate(
     infeed: Iterable[Any] = (),
     outfeed: Callable[[Any], object] | None = None,
     custom_calls: Mapping[str, Any] | None = None,
+    peers: Peers | None = None,
 ) -> Any:
     """The entry computation's result: an array, or nested tuples of arrays.
 
     Each `infeed` op takes the next of `infeed`, and each `outfeed` op calls `outfeed` with its value.
-    `custom_calls` adds to the registered custom-call targets.
+    `custom_calls` adds to the registered custom-call targets. A member of a group has `peers`.
     """
     hlo.refuse_opaque(module)
+    if peers is None:
+        hlo.refuse_group_instructions(module)
     shapes = tuple(parameter.any_shape for parameter in module.entry.parameters)
     values = unflatten(hlo.TupleShape(shapes), flatten_arguments(shapes, arguments))
     evaluator = Evaluator(hlo.read_schedule(module) if module.schedule else {}, infeed, outfeed, custom_calls)
+    evaluator.peers = peers
     with np.errstate(all="ignore"):
         return _owned(module.entry.root, evaluator.run(module.entry, *values))
 
@@ -106,6 +111,7 @@ class Evaluator(Interpreter):
         super().__init__(ModuleOp([]))  # callees are found through their `hlo.module`
         self.register_implementations(HloFunctions())
         self.infeed, self.outfeed, self.custom_calls = iter(infeed), outfeed, custom_calls
+        self.peers: Peers | None = None
         self._schedule = schedule or {}
         self._steps: dict[hlo.ComputationOp, list[Step]] = {}
         self._liftable: dict[hlo.ComputationOp, bool] = {}

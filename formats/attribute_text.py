@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from xdsl_hlo.dialects import hlo
+from xdsl_hlo.formats.replica_groups import read_groups
 from xdsl_hlo.formats.scanner import NAME, STRING, quote, unquote, without_comments
 
 Pairs = tuple[tuple[str, str], ...]
@@ -152,6 +153,9 @@ _BY_KIND: dict[type, Syntax] = {
     ),
     hlo.TextAttr: Syntax(unquote, str),
     hlo.DimsAttr: Syntax(lambda text: _ints(_checked(text, _INTS, "integers in braces")), braced),
+    hlo.GroupsAttr: Syntax(
+        lambda text: read_groups(without_comments(text)), lambda groups: braced(map(braced, groups))
+    ),
     hlo.WindowAttr: Syntax(_read_window, _write_window),
     hlo.AliasesAttr: Syntax(_read_aliases, _write_aliases),
 }

@@ -29,6 +29,7 @@ _DEFINITION = token(rf"(ROOT(?![\w.\-]){SKIP})?%?({NAME}){SKIP}=")
 _OPCODE = token(rf"({NAME}){SKIP}\(")
 _PLAIN_OPERANDS = token(rf"(%?{NAME}(?:, %?{NAME})*+)\)")
 _KEY = token(rf",{SKIP}({NAME}){SKIP}=")
+_DEVICE_IDS = token(rf",{SKIP}device_ids=")
 _NUMBER = token(r"(\d{1,9})(?!\d)")
 _AFTER_VALUE = re.compile(rf"[,}}]|{_DEFINITION.pattern}")
 
@@ -42,7 +43,7 @@ _KEPT = frozenset(
     {"sharding", "frontend_attributes", "backend_config", "origin", "statistics", "parameter_replication"}
     | {"operand_precision", "precision_config", "algorithm", "result_accuracy", "convolution_kind"}
     | {"output_to_operand_aliasing", "is_composite", "infeed_config", "outfeed_config", "outfeed_shape"}
-    | {"outer_dimension_partitions", "is_stable"}
+    | {"outer_dimension_partitions", "is_stable", "constrain_layout", "barrier"}
 )
 
 
@@ -258,6 +259,8 @@ class _ModuleParser:
     def rare_opcode(self, opcode: str, position: int) -> tuple[type[hlo.Instruction], dict[str, Any]]:
         if opcode in old_dumps.COMPARISONS:
             return hlo.CompareOp, {"direction": old_dumps.COMPARISONS[opcode]}
+        if opcode == "cross-replica-sum":
+            return hlo.AllReduceOp, {}
         stem = hlo.ASYNC_SUFFIX.sub("", opcode)
         if stem in hlo.OPAQUE_OPCODES or stem in _OPCODES:
             return hlo.OpaqueOp, {"operation": opcode}
@@ -387,7 +390,10 @@ class _ModuleParser:
     def value(self, key: str, kind: type) -> Any:
         start = self.scanner.position
         try:
-            return read_value(key, kind, self.scanner.value())
+            text = self.scanner.value()
+            if kind is hlo.GroupsAttr and self.scanner.match(_DEVICE_IDS):
+                text += f",device_ids={self.scanner.value()}"
+            return read_value(key, kind, text)
         except ValueError as error:
             self.scanner.fail(f"bad value for '{key}': expected {error}", start)
 

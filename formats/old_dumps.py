@@ -20,6 +20,7 @@ RENAMED = {
     "gather_dims_to_operand_dims": "start_index_map",
     "window_bounds": "slice_sizes",
     "opaque": "backend_config",
+    "all_reduce_id": "channel_id",
 }
 
 

@@ -18,7 +18,7 @@ from xdsl_hlo.formats.stack_frames import StackFrames
 from xdsl_hlo.formats.standard_ops import in_standard_ops
 
 # XLA's parser wants these even where they have our default value.
-_ALWAYS = frozenset({"dimensions", "kind", "largest", "transpose_a"})
+_ALWAYS = frozenset({"dimensions", "kind", "largest", "transpose_a", "replica_groups"})
 _FUSION_KINDS = ("kLoop", "kInput", "kOutput", "kCustom")
 # XLA refuses names that start like this, or that are a type's.
 _RESERVED = re.compile(r"[^A-Za-z_]|__(?!xla_)|(pred|token|opaque|buffer|[sufc]\d+|bf16|f\de\dm\d\w*|)$")

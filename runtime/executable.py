@@ -14,6 +14,7 @@ from xdsl_hlo.lowering.cpu.program import ENTRY_POINT
 from xdsl_hlo.runtime.bridge import bridge, descriptor
 from xdsl_hlo.runtime.host import Host, resolve_targets
 from xdsl_hlo.runtime.image import Image
+from xdsl_hlo.runtime.link import Link
 from xdsl_hlo.runtime.native import NativeCode
 from xdsl_hlo.runtime.threads import pool
 from xdsl_hlo.runtime.workspace import Array, Block, Workspace
@@ -78,6 +79,7 @@ class Executable:
         donate: Collection[int] = (),
         infeed: Iterable[Any] = (),
         outfeed: Callable[[Any], object] | None = None,
+        peers: Link | None = None,
     ) -> Any:
         """Run the module. It may overwrite the arguments at the positions in `donate`, and no others."""
         inputs = arguments if self._are_ready(arguments) else flatten_arguments(self._parameters, arguments)
@@ -92,8 +94,9 @@ class Executable:
                 outputs = [make(dims, dtype) for make, dims, dtype in workspace.results]
             if self._threads > 1:
                 pool().ensure(self._threads)
-            if self._host_calls:
-                self._run_with_host([workspace.arena, *inputs, *outputs], infeed, outfeed)
+            if self._host_calls or peers:
+                host = Host(self._host_calls, self._targets, infeed, outfeed, peers)
+                self._run_with_host([workspace.arena, *inputs, *outputs], host)
             else:
                 self._native(self._descriptor, [workspace.arena, *inputs, *outputs])
         finally:
@@ -129,12 +132,11 @@ class Executable:
                 inputs[source][:] = given.reshape(-1)
         return inputs, outputs
 
-    def _run_with_host(
-        self, buffers: list[Array], infeed: Iterable[Any], outfeed: Callable[[Any], object] | None
-    ) -> None:
-        host = Host(self._host_calls, self._targets, infeed, outfeed)
-        callback = host.callback()
-        entries = self._entries | {Entry.HOST: ctypes.cast(callback, ctypes.c_void_p).value or 0}
+    def _run_with_host(self, buffers: list[Array], host: Host) -> None:
+        callbacks = host.callbacks()
+        entries = self._entries | {
+            k: ctypes.cast(f, ctypes.c_void_p).value or 0 for k, f in callbacks.items()
+        }
         self._native(descriptor(*self._function, entries), buffers)
         if host.error is not None:
             raise host.error

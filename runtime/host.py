@@ -1,4 +1,4 @@
-"""The calls that native code makes back into Python: custom calls, infeed and outfeed."""
+"""The calls that native code makes back into Python: custom calls, infeed, outfeed and communication."""
 
 import ctypes
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,10 +10,13 @@ from xdsl_hlo.dialects import hlo
 from xdsl_hlo.evaluator.arguments import checked_leaves, unflatten
 from xdsl_hlo.evaluator.custom_calls import resolve
 from xdsl_hlo.evaluator.semantics import token
+from xdsl_hlo.lowering.cpu.frame import Entry
 from xdsl_hlo.lowering.walk import HostCall, Place
+from xdsl_hlo.runtime.link import Link
 from xdsl_hlo.runtime.workspace import Array
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_size_t), ctypes.c_int64)
+_POLL = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64))
 
 Target = Callable[[Sequence[Array]], Sequence[Array]]
 
@@ -33,21 +36,36 @@ class Host:
         targets: Mapping[hlo.Instruction, Target],
         infeed: Iterable[Any],
         outfeed: Callable[[Any], object] | None,
+        peers: Link | None = None,
     ):
+        self._peers = peers
         self._calls, self._targets, self._infeed, self._outfeed = calls, targets, iter(infeed), outfeed
         self.error: BaseException | None = None
 
-    def callback(self) -> Any:
-        return _CALLBACK(self._serve)
+    def callbacks(self) -> dict[Entry, Any]:
+        """In a group, a long loop also has to notice that another member has failed."""
+        polling = {Entry.POLL: _POLL(self._poll)} if self._peers else {}
+        return {Entry.HOST: _CALLBACK(self._serve), **polling}
+
+    def _poll(self, stop: Any) -> None:
+        try:
+            if self._peers is not None:
+                self._peers.check()
+        except BaseException as error:
+            self.error, stop[0] = error, 1
 
     def _serve(self, frame: Any, number: int) -> bool:
         try:
             op, inputs, outputs = self._calls[number]
             shapes = [leaf for operand in op.inputs for leaf in operand.any_shape.leaves]
-            # Copies, because the function may keep or change what it is given.
-            operands = [_view(frame, place, shape).copy() for place, shape in zip(inputs, shapes)]
-            for place, shape, result in zip(outputs, op.any_shape.leaves, self.results(op, operands)):
-                _view(frame, place, shape)[...] = result
+            operands = [_view(frame, place, shape) for place, shape in zip(inputs, shapes)]
+            buffers = [_view(frame, place, shape) for place, shape in zip(outputs, op.any_shape.leaves)]
+            if isinstance(op, hlo.GroupInstruction) and self._peers is not None:
+                self._peers.serve(op, operands, buffers)
+            else:
+                # Copies, because the function may keep or change what it is given.
+                for buffer, result in zip(buffers, self.results(op, [x.copy() for x in operands])):
+                    buffer[...] = result
         except BaseException as error:
             self.error = error
         return self.error is not None
@@ -61,6 +79,7 @@ class Host:
             if self._outfeed is not None:
                 self._outfeed(unflatten(op.inputs[0].any_shape, operands))
             return [token()]
+        op.require(op in self._targets, "runs only in a group")
         return self._targets[op](operands)
 
 

@@ -117,8 +117,8 @@ def test_stablehlo_without_jax(monkeypatch):
 
 def test_xla_reads_a_dump_of_another_device():
     assert "all-reduce-start" in through_xla(write(parse(DUMP)))
-    with pytest.raises(HloError, match="unsupported op all-reduce"):
-        evaluate("e { x = f32[] parameter(0) y = f32[] all-reduce(x) }", 1.0)
+    with pytest.raises(HloError, match="unsupported op all-reduce-start"):
+        evaluate("e { x = f32[] parameter(0) y = f32[] all-reduce-start(x) }", 1.0)
 
 
 def test_stack_frames_give_source_lines():

@@ -23,7 +23,7 @@ from xdsl_hlo.lowering.walk import KERNELS, HostCall, Place, ScheduleWalk
 ENTRY_POINT = "hlo_main"
 POLL_CYCLES = 2**28
 
-_ON_HOST = (hlo.CustomCallOp, hlo.InfeedOp, hlo.OutfeedOp)
+_ON_HOST = (hlo.CustomCallOp, hlo.InfeedOp, hlo.OutfeedOp, hlo.GroupInstruction)
 
 
 @dataclass
@@ -39,12 +39,13 @@ class Program:
     timed: list[tuple[hlo.Instruction, int]] = field(default_factory=list)
 
 
-def emit_program(module: hlo.HloModuleOp, profile: bool = False) -> Program:
+def emit_program(module: hlo.HloModuleOp, profile: bool = False, llvm: ir.Module | None = None) -> Program:
+    """The code goes into `llvm`, which says what machine it is for. The default is this one."""
     if module.arena_bytes is None:
         raise hlo.HloError(f"module @{module.id} has no buffers yet; run hlo-cpu-pipeline first")
     if Target.of(module).sm:
         raise hlo.HloError(f"module @{module.id} is planned for a GPU; run hlo-cpu-pipeline first")
-    return _Emitter(module, profile).emit()
+    return _Emitter(module, profile, llvm or ir.Module()).emit()
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class _Scope:
 
 
 class _Emitter(ScheduleWalk[_Scope]):
-    def __init__(self, module: hlo.HloModuleOp, profile: bool):
+    def __init__(self, module: hlo.HloModuleOp, profile: bool, llvm: ir.Module):
         super().__init__(module, Place(Entry.CONSTANTS), NOWHERE)
         self.profile, self.target = profile, Target.of(module)
         self.first_output = len(Entry) + sum(len(p.any_shape.leaves) for p in module.entry.parameters)
@@ -68,7 +69,7 @@ class _Emitter(ScheduleWalk[_Scope]):
         loops = [op for ops in self.sequences.values() for op in ops if isinstance(op, hlo.TileLoopOp)]
         first_counter = self.first_partial + max((loop.count for loop in loops), default=0)
         self.counters = {loop: first_counter + i for i, loop in enumerate(loops)}
-        self.program = Program(ir.Module(), first_counter + len(loops))
+        self.program = Program(llvm, first_counter + len(loops))
         self.library = Library(self.program.llvm, self.target)
         self.program.constants = self.pool
         self.cycles = 0.0  # of the kernels emitted so far

@@ -25,6 +25,8 @@ def unrolling(max_trips: int = MAX_TRIPS, max_instructions: int = MAX_INSTRUCTIO
             return False
         if trips > 1 and (trips * len(body) > max_instructions or any(isinstance(x, _UNFUSED) for x in body)):
             return False
+        if hlo.communicates(loop.op):
+            return False
         b, state = hlo.Builder.before(loop.op), loop.op.inputs[0]
         for _ in range(trips):
             values: dict[hlo.Instruction, hlo.Instruction] = {loop.body.parameters[0]: state}
@@ -47,7 +49,7 @@ def fold_conditionals(module: hlo.HloModuleOp, budget: CopyBudget) -> bool:
         conditionals = [op for op in computation.instructions if isinstance(op, hlo.ConditionalOp)]
         known = [(op, branch) for op in conditionals if (branch := _branch_taken(op)) is not None]
         sites = [Site(op, op.callees()[branch], 1 + branch) for op, branch in known]
-        if sites := [site for site in sites if budget.allows(site.callee)]:
+        if sites := [site for site in sites if not hlo.communicates(site.op) and budget.allows(site.callee)]:
             Inliner(computation).inline(sites)
             changed = True
     return changed
@@ -67,7 +69,7 @@ class Unroll(HloPass):
     """Replaces a short counted loop by copies of its body, so that its trips can fuse and be tiled.
 
     The loop has at most `max-trips` trips, and the copies at most `max-instructions` instructions.
-    A body with control flow, a contraction, a sort or an update in place stays a loop.
+    A body with control flow, a contraction, a sort, an update in place or communication stays a loop.
     """
 
     name = "hlo-unroll"

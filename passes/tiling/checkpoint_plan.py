@@ -76,7 +76,9 @@ def _counted(op: hlo.WhileOp, effects: hlo.Effects, pinned: set[hlo.Instruction]
     loop = Loop.of(op)
     if not loop or not 1 < (loop.trips or 0) < 2**31 or not is_read_by_item(op):
         return None
-    is_ordered = loop.body.control_edges() or not pinned.isdisjoint([*op.users, *op.inputs])
+    is_ordered = (
+        hlo.communicates(op) or loop.body.control_edges() or not pinned.isdisjoint([*op.users, *op.inputs])
+    )
     return None if is_ordered or any(x in effects for x in loop.condition.instructions) else loop
 
 
