@@ -22,6 +22,11 @@ class Memory:
     temp_bytes: int
     peak_bytes: int
 
+    def describe(self) -> str:
+        parts = self.peak_bytes, self.argument_bytes, self.constant_bytes, self.output_bytes, self.temp_bytes
+        template = "peak memory {}: arguments {}, constants {}, outputs {}, temporaries {}"
+        return template.format(*map(format_bytes, parts))
+
 
 def memory_with(module: hlo.HloModuleOp, temp_bytes: int) -> Memory:
     """Arguments, constants and outputs are there for the whole call. Equal constants count once."""

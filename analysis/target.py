@@ -1,7 +1,8 @@
 """What planners and back ends know about the machine."""
 
 import os
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cache
 
 from xdsl_hlo.dialects import hlo
@@ -34,23 +35,28 @@ class Target:
         return max(1, self.vector_bytes // max(1, element.bytes))
 
 
+def one_core(triple: str, features: Collection[str]) -> Target:
+    """A core of the processor with this LLVM triple and these instruction sets."""
+    if triple.startswith(("aarch64", "arm64")):
+        return Target(1, 16, 32, 1024 * 1024)
+    if "avx512f" in features:
+        return Target(1, 64, 32, 1024 * 1024)
+    return Target(1, 32 if "avx" in features else 16, 16, 512 * 1024)
+
+
 @cache
-def _vector_unit() -> tuple[int, int, int]:
+def _host_core() -> Target:
     from llvmlite import binding
 
-    if binding.get_process_triple().startswith(("aarch64", "arm64")):
-        return 16, 32, 1024 * 1024
     binding.initialize_native_target()
-    features = binding.get_host_cpu_features()
-    if features.get("avx512f"):
-        return 64, 32, 1024 * 1024
-    return 32 if features.get("avx") else 16, 16, 512 * 1024
+    features = [name for name, is_there in binding.get_host_cpu_features().items() if is_there]
+    return one_core(binding.get_process_triple(), features)
 
 
 def host() -> Target:
     """This machine, with as many threads as the process may use CPUs."""
     threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return Target(threads, *_vector_unit())
+    return replace(_host_core(), threads=threads)
 
 
 def gpu(sm: int) -> Target:

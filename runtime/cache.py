@@ -24,8 +24,8 @@ from llvmlite import binding
 from xdsl_hlo.analysis.memory import Memory
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.formats.dialect_parser import parse_dialect
-from xdsl_hlo.lowering.walk import HostCall, Place
 from xdsl_hlo.lowering.machine import host_processor
+from xdsl_hlo.lowering.walk import HostCall, Place
 from xdsl_hlo.runtime.files import replacing
 from xdsl_hlo.runtime.image import Image
 

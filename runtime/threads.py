@@ -3,8 +3,6 @@
 import ctypes
 import mmap
 import os
-import signal
-import threading
 
 from llvmlite import ir
 
@@ -12,9 +10,6 @@ from xdsl_hlo.lowering.cpu import threads as code
 from xdsl_hlo.runtime.native import NativeCode
 
 MAX_THREADS = 1024
-
-# These come from a thread's own faults, and blocking them would hide a crash from its handler.
-_FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
 
 
 class Pool:
@@ -24,12 +19,11 @@ class Pool:
         module = ir.Module()
         code.emit_pool(module)
         self._code = NativeCode(str(module))
-        self._libc = ctypes.CDLL(None)
         self._state = mmap.mmap(-1, MAX_THREADS * code.SLOT_BYTES, flags=mmap.MAP_PRIVATE)
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._state))
         self.run_address = self._code.address(code.RUN)
         self._workers = ctypes.c_int64.from_address(self.address + code.WORKERS)
-        self._lock = threading.Lock()
+        self._start = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self._code.address(code.START))
         os.register_at_fork(after_in_child=self._forget_workers)
         # Workers outlive the interpreter, so their code and state are never freed.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
@@ -40,29 +34,12 @@ class Pool:
 
     def ensure(self, threads: int) -> None:
         """Have this many threads, the caller included, or as many as the system grants."""
-        if self._workers.value + 1 >= threads:
-            return
-        with self._lock:
-            # A new thread inherits its creator's signal mask.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - _FAULTS)
-            try:
-                while self.workers + 1 < min(threads, MAX_THREADS) and self._start(self.workers + 1):
-                    self._workers.value += 1
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-    def _start(self, number: int) -> bool:
-        slot, pointer = self.address + number * code.SLOT_BYTES, ctypes.c_void_p
-        ctypes.c_int64.from_address(slot + code.NUMBER).value = number
-        self._libc.pthread_mutex_init(pointer(slot + code.MUTEX), None)
-        self._libc.pthread_cond_init(pointer(slot + code.CONDITION), None)
-        work = pointer(self._code.address(code.WORK))
-        return self._libc.pthread_create(ctypes.byref(pointer()), None, work, pointer(slot)) == 0
+        if self._workers.value + 1 < threads:
+            self._start(self.address, min(threads, MAX_THREADS))
 
     def _forget_workers(self) -> None:
         """A forked child has only the thread that forked."""
         ctypes.memset(self.address, 0, min(self.workers + 2, MAX_THREADS) * code.SLOT_BYTES)
-        self._lock = threading.Lock()
 
 
 _pools: dict[str, Pool] = {}

@@ -79,5 +79,5 @@ def test_kernels(name):
 def test_thread_pool(name):
     module = module_for(name)
     emit_pool(module)
-    pthreads = {f"pthread_{name}" for name in ("mutex_lock", "mutex_unlock", "cond_wait", "cond_signal")}
-    assert undefined_symbols(module, name) == pthreads | {"clock_gettime", "sched_yield"}
+    others = {symbol for symbol in undefined_symbols(module, name) if not symbol.startswith("pthread_")}
+    assert others == {"clock_gettime", "sched_yield", "sigfillset", "sigdelset"}

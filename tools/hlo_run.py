@@ -1,7 +1,6 @@
 """hlo-run: compile a module, run it, and say what that took."""
 
 import argparse
-import statistics
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from xdsl_hlo.analysis.memory import format_bytes
 from xdsl_hlo.compiler import compile
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.evaluator.arguments import describe, flatten, unflatten
@@ -18,7 +16,7 @@ from xdsl_hlo.loading import evaluate, parse
 from xdsl_hlo.runtime.executable import Executable
 from xdsl_hlo.runtime.files import replacing
 from xdsl_hlo.tools.errors import reporting_errors
-from xdsl_hlo.tools.inputs import read_input
+from xdsl_hlo.tools.inputs import add_input_options, read_input, require_input
 from xdsl_hlo.tools.progress import showing_progress
 
 # The tolerance table is for single ops. Rounding errors add up over a whole program.
@@ -28,23 +26,18 @@ SHOWN = 12
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="hlo-run", description="Compiles a module and runs it.")
+    add_input_options(parser)
     add = parser.add_argument
-    add("file", nargs="?", help="HLO text, StableHLO text or the hlo dialect; - reads standard input")
     add(
         "arguments",
         nargs="*",
         metavar="ARG.npy",
         help="one array for each parameter, or each leaf of a tuple",
     )
-    add(
-        "--example", action="store_true", help="run the bundled transformer training step on random arguments"
-    )
     add("--random", action="store_true", help="make up the arguments")
     add("--seed", type=int, default=0, help="the seed for --random")
     add("-o", "--output", metavar="OUT.npz", type=Path, help="save the results as arr_0, arr_1, ...")
     add("--target", default="cpu")
-    add("--memory-limit", metavar="SIZE", help="bytes, or a size such as 40MiB")
-    add("--threads", type=int, help="default: the CPUs that this process may use")
     add("--cache-dir", metavar="FOLDER", help="keep the compiled code there, for the next run")
     add("--repeat", type=int, default=1, help="run this often, and give the median time")
     add("--check", action="store_true", help="compare the results with the NumPy evaluator's")
@@ -116,14 +109,7 @@ def _run(options: argparse.Namespace) -> None:
         times.append(time.perf_counter() - start)
 
     _print_results(flatten(results))
-    memory = executable.memory
-    print(f"compiled in {compile_time:.2f} s, ran in {statistics.median(times) * 1e3:.3f} ms")
-    parts = memory.argument_bytes, memory.constant_bytes, memory.output_bytes, memory.temp_bytes
-    print(
-        "peak memory {}: arguments {}, constants {}, outputs {}, temporaries {}".format(
-            *map(format_bytes, (memory.peak_bytes, *parts))
-        )
-    )
+    print(executable.memory.describe())
     if options.check:
         if why := mismatch(results, evaluate(module, *arguments), scale=CHECK_SCALE):
             raise hlo.HloError(f"the check failed: {why}")
@@ -138,8 +124,7 @@ def _run(options: argparse.Namespace) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = _parser()
     options = parser.parse_intermixed_args(arguments)
-    if bool(options.file) == options.example:
-        parser.error("give either a file or --example")
+    require_input(parser, options)
     if options.random and options.arguments:
         parser.error("give either argument files or --random")
     if options.repeat < 1 or options.seed < 0:

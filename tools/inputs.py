@@ -1,10 +1,24 @@
-"""Where the commands get their module from."""
+"""The module and the options that the compiling commands all take."""
 
+import argparse
 import sys
 from importlib.resources import files
 from pathlib import Path
 
 EXAMPLE = files("xdsl_hlo.examples") / "transformer_step.hlo"
+
+
+def add_input_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", nargs="?", help="HLO text, StableHLO text or the hlo dialect; - reads standard input")
+    add("--example", action="store_true", help="take the bundled transformer training step instead")
+    add("--memory-limit", metavar="SIZE", help="bytes, or a size such as 40MiB")
+    add("--threads", type=int, help="default: the CPUs that this process may use")
+
+
+def require_input(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    if (options.file is not None) == options.example:
+        parser.error("give either a file or --example")
 
 
 def read_input(file: str | None) -> tuple[bytes, str]:

@@ -5,9 +5,10 @@ of OFFERED does that work, so a call never waits for a worker that has not start
 follows that the parts of a task may run one after another, and must not wait for each other.
 """
 
+import signal
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
@@ -15,17 +16,36 @@ from xdsl_hlo.lowering import emit, machine
 from xdsl_hlo.lowering.emit import I8, I32, I64, POINTER, VOID, IRBuilder, Value, i64
 
 # The pool's state is an array of slots. Slot 0 stands for the caller and holds these i64:
-BUSY, WORKERS = 0, 8
+BUSY, WORKERS, STARTING = 0, 8, 16
 # A worker's slot has what changes with each call in one cache line, and what it sleeps on in others.
 STATE, TASK, ARGUMENTS, PARTS, THREADS, NUMBER, ASLEEP = range(0, 56, 8)
 MUTEX, CONDITION, SLOT_BYTES = 128, 192, 256
 
 IDLE, OFFERED, TAKEN = range(3)
 
-RUN, WORK = "pool.run", "pool.work"
+START, RUN, WORK = "pool.start", "pool.run", "pool.work"
 
+_SIGNAL_SET_BYTES = 128
 _PAUSES = 64  # between looks at the clock
 _YIELD_AFTER_NS, _SLEEP_AFTER_NS = 20_000, 150_000
+
+
+class _System(NamedTuple):
+    """The C library's constants."""
+
+    monotonic_clock: int
+    block: int
+    set_mask: int
+    # These signals come from a thread's own faults, and blocking them would hide a crash from its handler.
+    faults: tuple[int, ...]
+
+
+def _system(module: Any) -> _System:
+    """Code is for Linux, or else for the system that it is compiled on."""
+    if "linux" in machine.triple(module):
+        return _System(1, 0, 2, (4, 7, 8, 11))
+    faults = signal.SIGILL, signal.SIGBUS, signal.SIGFPE, signal.SIGSEGV
+    return _System(time.CLOCK_MONOTONIC, int(signal.SIG_BLOCK), int(signal.SIG_SETMASK), (*map(int, faults),))
 
 
 def _call(b: IRBuilder, name: str, result: Any, *args: Value) -> Value:
@@ -87,7 +107,7 @@ class _Slot:
 def nanoseconds(b: IRBuilder) -> Value:
     """The monotonic clock."""
     slot = emit.stack_slot(b, I64, 2)
-    _call(b, "clock_gettime", I32, ir.Constant(I32, time.CLOCK_MONOTONIC), slot)
+    _call(b, "clock_gettime", I32, I32(_system(b.module).monotonic_clock), slot)
     seconds, rest = (b.load(b.gep(slot, [i64(k)], source_etype=I64), typ=I64) for k in range(2))
     return b.add(b.mul(seconds, i64(10**9)), rest)
 
@@ -193,7 +213,40 @@ def _emit_run(module: Any) -> None:
     b.ret_void()
 
 
+def _emit_start(module: Any) -> None:
+    """`void start(ptr state, i64 threads)`: have that many, with the caller, or what the system grants.
+
+    The state starts as zeros. A caller that finds another one starting workers goes on without them.
+    """
+    b, (state, threads) = _define(module, START, VOID, [POINTER, I64])
+    pool, system, null = _Slot(b, state), _system(module), POINTER(None)
+    with b.if_then(b.icmp_signed(">=", b.add(pool.get(WORKERS), i64(1)), threads)):
+        b.ret_void()
+    with b.if_then(b.not_(pool.change(STARTING, 0, 1))):
+        b.ret_void()
+    # A new thread inherits its creator's signal mask.
+    blocked, usual = (emit.stack_slot(b, I8, _SIGNAL_SET_BYTES) for _ in range(2))
+    _call(b, "sigfillset", I32, blocked)
+    for fault in system.faults:
+        _call(b, "sigdelset", I32, blocked, I32(fault))
+    _call(b, "pthread_sigmask", I32, I32(system.block), blocked, usual)
+    with emit.forever(b) as leave_if:
+        number = b.add(pool.get(WORKERS), i64(1))
+        leave_if(b.icmp_signed(">=", number, threads))
+        slot, work = _Slot(b, state, number), emit.Spelled(POINTER, module.globals[WORK].get_reference())
+        slot.set(NUMBER, number)
+        _call(b, "pthread_mutex_init", I32, slot.field(MUTEX), null)
+        _call(b, "pthread_cond_init", I32, slot.field(CONDITION), null)
+        status = _call(b, "pthread_create", I32, emit.stack_slot(b, POINTER), null, work, slot.base)
+        leave_if(b.icmp_signed("!=", status, I32(0)))
+        pool.set(WORKERS, number, "release")
+    _call(b, "pthread_sigmask", I32, I32(system.set_mask), usual, null)
+    pool.set(STARTING, 0, "release")
+    b.ret_void()
+
+
 def emit_pool(module: Any) -> None:
-    """Define RUN and WORK."""
+    """Define START, RUN and WORK."""
     _emit_run(module)
     _emit_work(module)
+    _emit_start(module)
