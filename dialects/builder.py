@@ -15,7 +15,7 @@ from xdsl_hlo.dialects.instruction import Instruction
 from xdsl_hlo.dialects.linear import DotOp
 from xdsl_hlo.dialects.module import ComputationOp, HloModuleOp, ReturnOp
 from xdsl_hlo.dialects.reductions import Combiner, ReduceOp, identity
-from xdsl_hlo.dialects.shapes import S32, AnyShape, Element, Shape, TupleShape, element_of
+from xdsl_hlo.dialects.shapes import PRED, S32, AnyShape, Element, Shape, TupleShape, element_of
 
 Op = TypeVar("Op", bound=Instruction)
 # Builds a computation: it takes a builder and the parameters, and gives the root, or its items.
@@ -54,6 +54,8 @@ class Builder:
 
     def finish(self, root: Instruction | Sequence[Instruction]) -> ComputationOp:
         """Set the root. Several instructions become a tuple."""
+        if not isinstance(root, Instruction | Sequence):
+            raise HloError(f"the root must be an instruction or a list of them, not {root!r}")
         self.computation.root = root if isinstance(root, Instruction) else self.tuple(root)
         return self.computation
 
@@ -219,7 +221,8 @@ class Builder:
         init = self.tuple(state)
         test, step = self._on_items("condition", condition, init), self._on_items("body", body, init)
         loop = self(control.WhileOp, init, condition=test.id, body=step.id)
-        loop.check_callees()
+        loop.require_signature(test, [init.any_shape], Shape(PRED))
+        loop.require_signature(step, [init.any_shape], init.any_shape)
         return self.items(loop)
 
     def conditional(
@@ -235,7 +238,8 @@ class Builder:
             shape=callees[0].root.any_shape if callees else None,
             branch_computations=[callee.id for callee in callees],
         )
-        op.check_callees()
+        for callee in callees:
+            op.require_signature(callee, [state.any_shape], op.any_shape)
         return op
 
 

@@ -132,6 +132,7 @@ def family(add_cases):
         add_cases(cases)
         cases.check()
 
+    test.add_cases = add_cases
     return test
 
 

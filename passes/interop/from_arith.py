@@ -150,14 +150,15 @@ def elementwise(b: hlo.Builder, op: Operation, xs: Sequence[Value]) -> Value:
             return _store_as(b, result, element)
 
 
-def combiner(op: Operation) -> hlo.Combiner | None:
-    """The HLO op, where this one combines partial results in any order, on the type as we hold it."""
-    kind = _SAME.get(type(op))
+def neutral(op: Operation) -> np.ndarray[Any, Any] | None:
+    """The value that changes nothing, where an op may combine partial results in any order."""
+    kind, element = _SAME.get(type(op)), array_shape(op.results[0].type).element
+    if isinstance(op, arith.MaxnumfOp | arith.MinnumfOp):
+        return np.array(np.nan, element.dtype)
     if kind not in hlo.COMBINERS.values():
         return None
-    element = array_shape(op.results[0].type).element
-    if not issubclass(cast(Any, kind), hlo.Bitwise) and element is hlo.PRED:
-        return None
-    if kind in (hlo.MaximumOp, hlo.MinimumOp) and isinstance(op, _UNSIGNED) != (element.kind == "unsigned"):
-        return None
-    return cast(hlo.Combiner, kind)
+    if kind in (hlo.MaximumOp, hlo.MinimumOp) and element.kind != "float":
+        half = 2 ** (element.bits - 1)
+        lowest, highest = (0, -1) if isinstance(op, _UNSIGNED) else (-half, half - 1)
+        return np.array(lowest if kind is hlo.MaximumOp else highest).astype(element.dtype)
+    return hlo.identity(cast(hlo.Combiner, kind), element)

@@ -134,11 +134,15 @@ class _BlockGraph:
     def recipes(self) -> Recipes:
         nodes, times = self.graph.nodes, [self.model.seconds(op) for op in self.ops]
         makers = [number for number, node in enumerate(nodes) for _ in node.defines]
+        once = [
+            effect or not self.graph.outputs.isdisjoint(node.defines)
+            for effect, node in zip(self.effects, nodes)
+        ]
         return Recipes(
             nodes,
             node_seconds=times,
             separable=[False] * len(nodes),
-            repeatable=[not self.effects[number] for number in makers],
+            repeatable=[not once[number] for number in makers],
             sources=[nodes[number].reads for number in makers],
             seconds=[times[number] for number in makers],
             overwrites={},

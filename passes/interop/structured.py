@@ -7,7 +7,7 @@ accumulation runs as a `while` over the reducing loops, which keeps its order.
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.dialects import arith, scf, tensor
@@ -34,6 +34,14 @@ class Spread(NamedTuple):
 
     array: Value
     loops: Loops
+
+
+class Accumulation(NamedTuple):
+    """An output that `op` combines with `term` in each iteration."""
+
+    op: Operation
+    term: SSAValue
+    neutral: np.ndarray[Any, Any]
 
 
 Scope = dict[SSAValue | int, Spread]  # a loop's number stands for its index
@@ -200,29 +208,31 @@ class Nest:
         )
         return Spread(self.b.dot(x.array, y.array, *pairs), (*batch, *free[0], *free[1]))
 
-    def reduce(
-        self, kind: hlo.Combiner, term: SSAValue, scope: Scope, init: Spread, reduced: Loops
-    ) -> Spread:
-        b, x, kept = self.b, scope[term], init.loops
-        element, splat = x.array.shape.element, _splat(init.array)
-        start = hlo.identity(kind, element)
-        is_neutral = splat is not None and bool(np.asarray(splat.array() == start))
-        product = term.owner if isinstance(term.owner, arith.MulfOp | arith.MuliOp) else None
-        # A product made outside the body is just a scalar.
-        factors = [scope[x] for x in product.operands] if product and x.loops and kind is hlo.AddOp else []
-        if factors and _is_contraction(*factors, reduced=reduced):
+    def reduce(self, found: Accumulation, scope: Scope, init: Spread, reduced: Loops) -> Spread:
+        b, x, kept, product = self.b, scope[found.term], init.loops, found.term.owner
+        scalar, splat = x.array.shape.with_dims(()), _splat(init.array)
+        start = splat if splat and splat.array() == found.neutral else b.constant(found.neutral)
+
+        def combine(b: hlo.Builder, *xs: Value) -> Value:
+            return from_arith.elementwise(b, found.op, xs)
+
+        factors: list[Spread] = []
+        # A product without loops may come from outside the body, where its factors are not in scope.
+        if isinstance(product, arith.MulfOp | arith.MuliOp) and x.loops and scalar.element is not hlo.PRED:
+            factors = [scope[factor] for factor in product.operands]
+        if (
+            factors
+            and isinstance(found.op, arith.AddfOp | arith.AddiOp)
+            and _is_contraction(*factors, reduced=reduced)
+        ):
             result = self.contract(*factors, kept=kept, reduced=reduced)
         else:
             loops = [*x.loops, *(loop for loop in reduced if loop not in x.loops)]
-            array = b(
-                hlo.ReduceOp,
-                self.over(x, loops),
-                splat if splat and is_neutral else b.constant(start),
-                dimensions=sorted(map(loops.index, reduced)),
-                to_apply=b.combiner(kind, element),
-            )
+            combiner = b.module.add(b.subcomputation("combine", combine, scalar, scalar))
+            dims = sorted(map(loops.index, reduced))
+            array = b(hlo.ReduceOp, self.over(x, loops), start, dimensions=dims, to_apply=combiner.id)
             result = Spread(array, tuple(loop for loop in loops if loop not in reduced))
-        return result if is_neutral else Spread(b(kind, init.array, self.over(result, kept)), kept)
+        return result if start is splat else Spread(combine(b, init.array, self.over(result, kept)), kept)
 
     def in_order(
         self, block: Block, scope: Scope, tensors: Mapping[SSAValue, Value], outputs: Sequence[SSAValue]
@@ -271,12 +281,13 @@ def yields(block: Block) -> Sequence[SSAValue]:
     return block.last_op.operands if block.last_op else ()
 
 
-def _accumulation(output: SSAValue, result: SSAValue) -> tuple[hlo.Combiner, SSAValue] | None:
-    """The op and the term, where `result` is `output` combined with a term, and neither has another use."""
+def _accumulation(output: SSAValue, result: SSAValue) -> Accumulation | None:
+    """Where `result` is `output` combined with a term, and neither has another use."""
     op = result.owner
-    if isinstance(op, Operation) and output in op.operands and output.has_one_use() and result.has_one_use():
-        if kind := from_arith.combiner(op):
-            return kind, next(x for x in op.operands if x is not output)
+    if not (isinstance(op, Operation) and output in op.operands):
+        return None
+    if output.has_one_use() and result.has_one_use() and (neutral := from_arith.neutral(op)) is not None:
+        return Accumulation(op, next(x for x in op.operands if x is not output), neutral)
     return None
 
 
@@ -322,12 +333,12 @@ def loop_nest(
     }
     scope.update((key, Spread(x, ())) for key, x in outside.items() if not x.shape.dims)
     scope.update((arg, nest.read(x, indexing)) for arg, x, indexing in zip(block.args, arrays, maps))
-    found = [pair for output, x in zip(outputs, yields(block)) if (pair := _accumulation(output, x))]
+    found = [each for output, x in zip(outputs, yields(block)) if (each := _accumulation(output, x))]
     if not reduced:
         results = nest.yielded(block, scope, outside)
     elif len(found) == len(outputs):
         nest.run(block.ops, scope, outside)
-        results = [nest.reduce(*pair, scope, scope[output], reduced) for pair, output in zip(found, outputs)]
+        results = [nest.reduce(each, scope, scope[output], reduced) for each, output in zip(found, outputs)]
     else:
         results = nest.in_order(block, scope, outside, outputs)
     return [
