@@ -17,6 +17,10 @@ LAUNCH_SECONDS = 2e-8
 # A kernel gets another thread for each this much of work.
 SECONDS_PER_THREAD = 2e-6
 UNKNOWN_TRIPS = 100
+# A GPU in the same terms, from an H100's data sheet: as many such cores, its bytes, and a launch.
+GPU_CORES = 500
+GPU_BANDWIDTH = 3e12
+GPU_LAUNCH_SECONDS = 2e-6
 
 _FREE = (*FORWARDING, *BARRIERS, hlo.ParameterOp, hlo.ConstantOp, hlo.EmptyOp, hlo.AfterAllOp)
 # These read no more elements of an operand than they give.
@@ -214,6 +218,8 @@ class Roofline:
         if isinstance(op, _FREE):
             return 0.0
         work = cost(op, outputs)
+        if self.target.sm:
+            return GPU_LAUNCH_SECONDS + max(work.arithmetic_seconds / GPU_CORES, work.bytes / GPU_BANDWIDTH)
         time = max(work.arithmetic_seconds * 32 / self.target.vector_bytes, work.bytes / BANDWIDTH)
         return LAUNCH_SECONDS + time / max(1, min(self.target.threads, time // SECONDS_PER_THREAD))
 

@@ -7,6 +7,10 @@ from functools import cache
 
 from xdsl_hlo.dialects import hlo
 
+# The GPU architectures that code can be made for, and the version of PTX that each gets.
+PTX_VERSIONS = {75: 81, 80: 81, 86: 81, 89: 81, 90: 81, 100: 87, 120: 87}
+DEFAULT_SM = 80
+
 
 @dataclass(frozen=True)
 class Target:
@@ -62,3 +66,11 @@ def host() -> Target:
 def gpu(sm: int) -> Target:
     """Tiles run in turn and each kernel fills the GPU. No array outgrows the cache, so only a limit tiles."""
     return Target(threads=1, vector_bytes=16, cache_bytes=2**50, sm=sm)
+
+
+def check_architecture(name: str) -> int:
+    """The compute capability in a name such as sm_80."""
+    known = {f"sm_{sm}": sm for sm in PTX_VERSIONS}
+    if name not in known:
+        raise hlo.HloError(f"unknown GPU architecture {name!r}; the architectures are: {', '.join(known)}")
+    return known[name]

@@ -5,18 +5,21 @@ import os
 from collections.abc import Generator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xdsl_hlo.analysis.memory import parse_bytes
 from xdsl_hlo.analysis.target import host
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.loading import Program, private_module
-from xdsl_hlo.passes.pipelines import CpuPipeline
+from xdsl_hlo.passes.pipelines import CpuPipeline, GpuPipeline
 from xdsl_hlo.runtime.cache import cached_image
 from xdsl_hlo.runtime.executable import Executable
 from xdsl_hlo.runtime.image import Image
 
-TARGETS = ("cpu",)
+if TYPE_CHECKING:
+    from xdsl_hlo.runtime.cuda.executable import GpuExecutable
+
+TARGETS = ("cpu", "cuda", "cuda-sim")
 _RARELY = 1_000_000
 
 
@@ -27,7 +30,7 @@ def compile(
     threads: int | None = None,
     custom_calls: Mapping[str, Any] | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
-) -> Executable:
+) -> "Executable | GpuExecutable":
     """Compile text or a module, which is left as it is, to native code.
 
     `memory_limit` is a number of bytes or a text such as "40MiB". The executable's
@@ -37,8 +40,31 @@ def compile(
     """
     if target not in TARGETS:
         raise hlo.HloError(f"unknown target {target!r}; the targets are: {', '.join(TARGETS)}")
+    if target != "cpu" and (threads is not None or cache_dir is not None):
+        raise hlo.HloError(f"threads and cache_dir are options of the target cpu, not of {target}")
     with rare_collections():
+        if target != "cpu":
+            return _for_gpu(program, target, memory_limit, custom_calls)
         return Executable(_cpu_image(program, memory_limit, threads, cache_dir), custom_calls)
+
+
+def _supported(program: Program) -> hlo.HloModuleOp:
+    module = private_module(program)
+    hlo.refuse_opaque(module)
+    hlo.refuse_group_instructions(module)
+    return module
+
+
+def _for_gpu(
+    program: Program, target: str, memory_limit: int | str | None, custom_calls: Mapping[str, Any] | None
+) -> "GpuExecutable":
+    from xdsl_hlo.runtime.cuda.driver import first_gpu
+    from xdsl_hlo.runtime.cuda.executable import GpuExecutable
+    from xdsl_hlo.runtime.cuda.simulator import simulator
+
+    device, module = first_gpu() if target == "cuda" else simulator(), _supported(program)
+    GpuPipeline(memory_limit, f"sm_{device.sm}").run(module)
+    return GpuExecutable(module, device, custom_calls)
 
 
 def _cpu_image(
@@ -48,9 +74,7 @@ def _cpu_image(
     cache_dir: str | os.PathLike[str] | None,
 ) -> Image:
     def build() -> Image:
-        module = private_module(program)
-        hlo.refuse_opaque(module)
-        hlo.refuse_group_instructions(module)
+        module = _supported(program)
         CpuPipeline(memory_limit, threads).run(module)
         return Image.of(module)
 

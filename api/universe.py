@@ -19,11 +19,31 @@ def _lazy(places: dict[str, str]) -> dict[str, Callable[[], Any]]:
     return {name: loader(place) for name, place in places.items()}
 
 
-PASSES = simplify.PASSES | expand.PASSES | tiling.PASSES | fusion.PASSES | memory.PASSES | groups.PASSES | interop.PASSES
+PASSES = (
+    simplify.PASSES
+    | expand.PASSES
+    | tiling.PASSES
+    | fusion.PASSES
+    | memory.PASSES
+    | groups.PASSES
+    | interop.PASSES
+)
 
 UNIVERSE = Universe(
     all_dialects=_lazy({"hlo": "dialects.hlo:HLO"}),
-    all_passes=_lazy(PASSES | {"hlo-cpu-pipeline": "passes.pipelines:CpuPipeline"}),
+    all_passes=_lazy(
+        PASSES
+        | {
+            "hlo-cpu-pipeline": "passes.pipelines:CpuPipeline",
+            "hlo-gpu-pipeline": "passes.pipelines:GpuPipeline",
+        }
+    ),
     all_frontends=_lazy({"hlo": "formats.driver:HloFrontend"}),
-    all_targets=_lazy({"hlo": "formats.driver:HloTarget", "hlo-llvm": "lowering.cpu.target:LlvmTarget"}),
+    all_targets=_lazy(
+        {
+            "hlo": "formats.driver:HloTarget",
+            "hlo-llvm": "lowering.cpu.target:LlvmTarget",
+            "hlo-ptx": "lowering.gpu.ptx:PtxTarget",
+        }
+    ),
 )

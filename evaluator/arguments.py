@@ -1,7 +1,7 @@
 """Checking the values that users pass, and moving between nested tuples and lists of leaves."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,13 @@ import numpy as np
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.evaluator.semantics import Array, Value, token
 
+# Takes an array's shape, the value for it, and what errors call that.
+Check = Callable[[hlo.Shape, Any, str], Array]
 
-def flatten_arguments(shapes: Sequence[hlo.AnyShape], arguments: Sequence[Any]) -> list[Array]:
+
+def flatten_arguments(
+    shapes: Sequence[hlo.AnyShape], arguments: Sequence[Any], check: Check | None = None
+) -> list[Array]:
     """The arguments' leaves, C-contiguous and aligned. Only those that are not so already are copied."""
     if len(arguments) != len(shapes):
         wanted = f"{len(shapes)} argument{'s' * (len(shapes) != 1)}"
@@ -18,21 +23,21 @@ def flatten_arguments(shapes: Sequence[hlo.AnyShape], arguments: Sequence[Any]) 
     return [
         leaf
         for number, (shape, argument) in enumerate(zip(shapes, arguments))
-        for leaf in checked_leaves(shape, argument, f"argument {number}")
+        for leaf in checked_leaves(shape, argument, f"argument {number}", check)
     ]
 
 
-def checked_leaves(shape: hlo.AnyShape, value: Any, what: str) -> list[Array]:
+def checked_leaves(shape: hlo.AnyShape, value: Any, what: str, check: Check | None = None) -> list[Array]:
     """The leaves of one value from outside, which errors call `what`."""
     if isinstance(shape, hlo.Shape):
-        return [_checked_array(shape, value, what)]
+        return [(check or _checked_array)(shape, value, what)]
     if not isinstance(value, tuple | list) or len(value) != len(shape.items):
         found = f"{len(value)} items" if isinstance(value, tuple | list) else type(value).__name__
         raise hlo.HloError(f"{what} must be a tuple of {len(shape.items)}, {shape}, but got {found}")
     return [
         leaf
         for index, (item_shape, item) in enumerate(zip(shape.items, value))
-        for leaf in checked_leaves(item_shape, item, f"{what}[{index}]")
+        for leaf in checked_leaves(item_shape, item, f"{what}[{index}]", check)
     ]
 
 

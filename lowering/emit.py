@@ -5,7 +5,7 @@ f32 and f64 are LLVM floats, pred is i1 (a byte in memory), and every other type
 with the same bits. Only `scalar.py` needs to know what those bits mean.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -207,4 +207,17 @@ def forever(b: IRBuilder) -> Generator[Any]:
     b.position_at_end(body)
     yield leave_if
     b.branch(body)
+    b.position_at_end(done)
+
+
+def branches(b: IRBuilder, selector: Value, count: int) -> Iterator[int]:
+    """Emit each branch of a conditional in turn. True picks the first, and a number out of range the last."""
+    blocks, done = [b.append_basic_block("branch") for _ in range(count)], b.append_basic_block("joined")
+    switch = b.switch(b.not_(selector) if selector.type == I1 else selector, blocks[-1])
+    for number, block in enumerate(blocks):
+        if block is not blocks[-1]:
+            switch.add_case(number, block)
+        b.position_at_end(block)
+        yield number
+        b.branch(done)
     b.position_at_end(done)

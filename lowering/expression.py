@@ -90,7 +90,7 @@ class Choose(Node):
 
 @dataclass(eq=False)
 class Product(Node):
-    """An element of the fusion's dot, which the contraction kernel supplies."""
+    """What the kernel supplies: an element of the fusion's dot, or the total of a row."""
 
     position: Position
 
@@ -109,6 +109,8 @@ class Graph:
     def __init__(self, product_scope: Position = ()) -> None:
         # Counted into a product's position, so that nothing that uses it is hoisted above its loop.
         self.product_scope = product_scope
+        # Instructions whose value the kernel supplies, whatever the position.
+        self.given: dict[hlo.Instruction, Node] = {}
         self._nodes: dict[tuple[Any, ...], Node] = {}
         self._known: dict[tuple[hlo.Instruction, Position], Node] = {}
 
@@ -139,7 +141,7 @@ class Graph:
             except StopIteration as finished:
                 answer = self._known[stack.pop()[0]] = finished.value
                 continue
-            if (answer := self._known.get(asked)) is None:
+            if (answer := self._known.get(asked) or self.given.get(asked[0])) is None:
                 stack.append((asked, _rule(asked[0])(self, *asked)))
         return answer
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from xdsl_hlo.analysis.memory import parse_bytes
-from xdsl_hlo.analysis.target import Target
+from xdsl_hlo.analysis.target import DEFAULT_SM, Target, check_architecture, gpu, host
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass, log
 from xdsl_hlo.passes.expand.expand import Expand
@@ -23,26 +23,42 @@ class CpuPipeline(HloPass):
     threads: int | None = None
 
     def run(self, module: hlo.HloModuleOp) -> None:
-        limit = None if self.memory_limit is None else parse_bytes(self.memory_limit)
-        target = Target.of(module)
+        target = host() if Target.of(module).sm else Target.of(module)
         if self.threads is not None:
             if not isinstance(self.threads, int) or self.threads < 1:
                 raise hlo.HloError(f"threads must be a positive number, not {self.threads!r}")
             target = replace(target, threads=self.threads)
-        target.write(module)
-        _forget_plans(module)
-        for step in (
-            Inline(),
-            Unfuse(),
-            Expand(),
-            Inline(),
-            Simplify(),
-            LowerContractions(),
-            AlgebraicSimplifier(),
-        ):
-            log.info("running %s", step.name)
-            step.run(module)
-        plan(module, limit)
+        _compile(module, target, self.memory_limit)
+
+
+@dataclass(frozen=True)
+class GpuPipeline(HloPass):
+    """The same for an NVIDIA GPU. `-t hlo-ptx` prints the result's kernels."""
+
+    name = "hlo-gpu-pipeline"
+    memory_limit: int | str | None = None
+    arch: str = f"sm_{DEFAULT_SM}"
+
+    def run(self, module: hlo.HloModuleOp) -> None:
+        _compile(module, gpu(check_architecture(self.arch)), self.memory_limit)
+
+
+def _compile(module: hlo.HloModuleOp, target: Target, memory_limit: int | str | None) -> None:
+    limit = None if memory_limit is None else parse_bytes(memory_limit)
+    target.write(module)
+    _forget_plans(module)
+    for step in (
+        Inline(),
+        Unfuse(),
+        Expand(),
+        Inline(),
+        Simplify(),
+        LowerContractions(),
+        AlgebraicSimplifier(),
+    ):
+        log.info("running %s", step.name)
+        step.run(module)
+    plan(module, limit)
 
 
 def _forget_plans(module: hlo.HloModuleOp) -> None:

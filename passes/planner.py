@@ -14,9 +14,12 @@ from typing import NamedTuple
 
 from xdsl_hlo.analysis.cost import seconds
 from xdsl_hlo.analysis.memory import Memory, format_bytes
+from xdsl_hlo.analysis.target import Target
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import log
 from xdsl_hlo.passes.fusion.fuse import Fuse
+from xdsl_hlo.passes.fusion.library_dots import LibraryDots
+from xdsl_hlo.passes.fusion.rows import FuseRows
 from xdsl_hlo.passes.fusion.scratch import ReserveScratch
 from xdsl_hlo.passes.memory.pipeline import describe_peak, floor_bytes, plan_memory
 from xdsl_hlo.passes.simplify.algebraic import AlgebraicSimplifier
@@ -62,7 +65,8 @@ def _tile(module: hlo.HloModuleOp, strategy: Strategy) -> None:
 def _fused(module: hlo.HloModuleOp) -> hlo.HloModuleOp:
     if any(isinstance(op, hlo.TileLoopOp) for op in module.walk()):
         AlgebraicSimplifier().run(module)
-    Fuse().run(module)
+    for step in (LibraryDots(), Fuse(), FuseRows()) if Target.of(module).sm else (Fuse(),):
+        step.run(module)
     ReserveScratch().run(module)
     return module
 

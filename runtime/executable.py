@@ -117,7 +117,7 @@ class Executable:
     ) -> tuple[list[Array], list[Array]]:
         """An aliased output is computed in its argument, so an argument that must stay as it is gets copied."""
         owners = [number for number, shape in enumerate(self._parameters) for _ in shape.leaves]
-        shared = _overlapping(inputs) if donate else set()
+        shared = overlapping(inputs) if donate else set()
         outputs: list[Array] = []
         for leaf, (make, dims, dtype) in enumerate(workspace.results):
             if (source := self._aliases.get(leaf)) is None:
@@ -155,7 +155,7 @@ class Executable:
         )
 
 
-def _overlapping(arrays: Sequence[Array]) -> set[int]:
+def overlapping(arrays: Sequence[Array]) -> set[int]:
     """The positions of the arrays that share memory with another."""
     found: set[int] = set()
     reach, furthest = 0, 0

@@ -17,6 +17,7 @@ from xdsl_hlo.lowering.cpu.prefix import emit_prefix
 from xdsl_hlo.lowering.cpu.scatter import emit_scatter
 from xdsl_hlo.lowering.cpu.sort import emit_sort, emit_topk
 from xdsl_hlo.lowering.emit import I1, I64, POINTER, VOID, IRBuilder, Value, i64
+from xdsl_hlo.lowering.signature import Signatures
 
 
 def new_function(module: ir.Module, name: str, *parameters: emit.Type, result: emit.Type = VOID) -> IRBuilder:
@@ -32,12 +33,12 @@ class Library:
     def __init__(self, module: ir.Module, target: Target):
         self._module, self._target = module, target
         self._functions: dict[Hashable, Value] = {}
-        self._structures: dict[hlo.ComputationOp, Hashable] = {}
+        self._signature = Signatures()
 
     def kernel(self, op: hlo.Instruction, parts: int, in_loop: bool) -> Value:
         # A call would take longer than the arithmetic on a loop's counter or a few numbers of state.
         inline = in_loop and max(x.any_shape.bytes for x in (op, *op.inputs)) <= 64
-        key = self._signature(op), tuple(x.any_shape for x in op.inputs), parts, inline
+        key = self._signature(op), parts, inline
         if key not in self._functions:
             b = new_function(self._module, op.opcode(), POINTER, I64)
             b.function.attributes.add("alwaysinline" if inline else "noinline")
@@ -48,18 +49,6 @@ class Library:
             b.ret_void()
             self._functions[key] = b.function
         return self._functions[key]
-
-    def _signature(self, op: hlo.Instruction) -> Hashable:
-        """Equal for instructions that compute the same, whatever their names."""
-        callees = tuple(map(self._structure, op.callees())) if op.regions or op.callee_keys() else ()
-        return type(op), op.any_shape, op.meaning(), callees
-
-    def _structure(self, computation: hlo.ComputationOp) -> Hashable:
-        if computation not in self._structures:
-            numbers = {op: i for i, op in enumerate(computation.instructions)}
-            body = tuple((self._signature(op), *map(numbers.__getitem__, op.inputs)) for op in numbers)
-            self._structures[computation] = body, numbers[computation.root]
-        return self._structures[computation]
 
     def accumulator_step(self, combiner: str, element: hlo.Element, is_reset: bool) -> Value:
         """`void (ptr total, ptr other, i64 start, i64 stop)`: add `other` to `total`, or reset `total`."""

@@ -193,17 +193,9 @@ class _Emitter(ScheduleWalk[_Scope]):
             self._computation(inner, body, [state])
 
     def _conditional(self, scope: _Scope, op: hlo.ConditionalOp, inputs: list[list[Place]]) -> None:
-        b, branches, element = scope.b, op.callees(), op.inputs[0].shape.element
-        selector = self._scalar(scope, inputs[0][0], element)
-        blocks, done = [b.append_basic_block("branch") for _ in branches], b.append_basic_block("joined")
-        switch = b.switch(b.not_(selector) if element is hlo.PRED else selector, blocks[-1])
-        for number, (block, branch, argument) in enumerate(zip(blocks, branches, inputs[1:])):
-            if block is not blocks[-1]:
-                switch.add_case(number, block)
-            b.position_at_end(block)
-            self._computation(scope, branch, [argument])
-            b.branch(done)
-        b.position_at_end(done)
+        selector, branches = self._scalar(scope, inputs[0][0], op.inputs[0].shape.element), op.callees()
+        for number in emit.branches(scope.b, selector, len(branches)):
+            self._computation(scope, branches[number], [inputs[1 + number]])
 
     # Tile loops
 

@@ -3,6 +3,8 @@
 # Each pass, and where its class is.
 PASSES = {
     "hlo-fuse": "passes.fusion.fuse:Fuse",
+    "hlo-fuse-rows": "passes.fusion.rows:FuseRows",
+    "hlo-library-dots": "passes.fusion.library_dots:LibraryDots",
     "hlo-fusion-merger": "passes.fusion.fuse:MergeFusions",
     "hlo-lower-contractions": "passes.fusion.windows:LowerContractions",
     "hlo-reserve-scratch": "passes.fusion.scratch:ReserveScratch",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from xdsl_hlo.analysis import gpu
 from xdsl_hlo.analysis.kernels import scratch_per_thread, thread_count
 from xdsl_hlo.analysis.target import Target
 from xdsl_hlo.dialects import hlo
@@ -11,7 +12,10 @@ from xdsl_hlo.passes.base import HloPass
 
 @dataclass(frozen=True)
 class ReserveScratch(HloPass):
-    """Notes on each kernel the bytes that its threads need for packed panels, partial sums and sorting."""
+    """Notes on each kernel the bytes that its threads need for packed panels, partial sums and sorting.
+
+    On a GPU that includes the workspaces of cuBLAS.
+    """
 
     name = "hlo-reserve-scratch"
 
@@ -19,7 +23,9 @@ class ReserveScratch(HloPass):
         target = Target.of(module)
         target.write(module)
         for op, local in _with_targets(module, target):
-            if size := scratch_per_thread(op, local):
+            if target.sm:
+                op.set(scratch=gpu.scratch_bytes(op) or None)
+            elif size := scratch_per_thread(op, local):
                 op.set(scratch=size * thread_count(op, local))
 
 

@@ -1,0 +1,195 @@
+"""What planners and the GPU back end have to agree on: the kinds of kernel, and their scratch memory.
+
+No kernel uses atomics, so that results never depend on timing. Where several blocks add to one
+result, each leaves a partial result in scratch memory and a second launch combines those in order.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xdsl_hlo.analysis.kernels import depth_of, dot_of, is_long_reduce, loop_shape
+from xdsl_hlo.analysis.slots import aligned
+from xdsl_hlo.dialects import hlo
+
+WARP = 32
+THREADS = 256  # in every block
+FULL_GRID = 1024  # the blocks that a large GPU runs at once
+MAX_PARTS = 1024
+
+LIBRARY_KIND = "kCustom"  # of a fusion that is a call to cuBLAS
+WORKSPACE_ALIGNMENT = 256
+MIN_WORKSPACE, MAX_WORKSPACE = 16 * 1024, 32 * 2**20
+
+# A scatter of up to this many slices that may collide applies them in turn, without sorting them.
+MAX_SERIAL_SLICES = 32
+
+
+def ceil_div(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+def _parts(length: int, least: int, blocks: int) -> int:
+    """Into how many stretches of at least `least` to cut a loop, when `blocks` blocks have work already."""
+    return max(1, min(length // least, FULL_GRID // blocks, MAX_PARTS))
+
+
+# Reductions
+
+
+def long_reduces(ops: Sequence[hlo.Instruction]) -> list[hlo.ReduceOp]:
+    return [op for op in ops if isinstance(op, hlo.ReduceOp) and is_long_reduce(op)]
+
+
+def reduces_rows(op: hlo.ReduceOp) -> bool:
+    """Whether each result comes from consecutive elements."""
+    dims = op.inputs[0].shape.dims
+    is_reduced = [d in op.dimensions.data for d, size in enumerate(dims) if size > 1]
+    return is_reduced == sorted(is_reduced)
+
+
+def is_row_fusion(op: hlo.FusionOp) -> bool:
+    """Whether it goes on computing with what it has reduced, or has results of both rows and elements."""
+    root, outputs = op.body.root, op.outputs()
+    reads = (user for reduce in long_reduces(op.body.instructions) for user in reduce.users)
+    goes_on = any(user is not root or not isinstance(root, hlo.TupleOp) for user in reads)
+    return goes_on or len({loop_shape(output).size for output in outputs}) > 1
+
+
+class Reduction(NamedTuple):
+    """The loops of a fusion whose outputs include reduces."""
+
+    results: int
+    length: int  # the elements for each result
+    along_rows: bool  # neighbouring threads take neighbouring terms, and not neighbouring results
+
+    @staticmethod
+    def of(fusion: hlo.FusionOp) -> "Reduction":
+        op = long_reduces(fusion.outputs())[0]
+        shape, results = op.inputs[0].shape, op.any_shape.leaves[0].size
+        minor = max((d for d, size in enumerate(shape.dims) if size > 1), default=0)
+        has_windows = any(isinstance(inner, hlo.UnfoldOp) for inner in fusion.body.instructions)
+        return Reduction(results, shape.size // results, minor in op.dimensions.data and not has_windows)
+
+    @property
+    def parts(self) -> int:
+        if self.along_rows:
+            return _parts(self.length, 16 * THREADS, self.results)
+        return _parts(self.length, 128, ceil_div(self.results, 4 * WARP))
+
+
+class Scan(NamedTuple):
+    """A prefix reduction's array, as [outer, length, inner]."""
+
+    outer: int
+    length: int
+    inner: int
+
+    @staticmethod
+    def of(op: hlo.PrefixReduceOp) -> "Scan":
+        dims, dim = op.shape.dims, op.dimension.data
+        return Scan(math.prod(dims[:dim]), dims[dim], math.prod(dims[dim + 1 :]))
+
+    @property
+    def group(self) -> int:
+        """How many threads scan each stretch together."""
+        return WARP if self.inner == 1 and self.length > 8 else 1
+
+    @property
+    def parts(self) -> int:
+        blocks = ceil_div(self.outer * self.inner * self.group, THREADS)
+        return _parts(self.length, 64 * self.group, blocks)
+
+
+# Dots
+
+
+def dot_parts(dot: hlo.DotOp) -> int:
+    return _parts(depth_of(dot), 512, 4 * ceil_div(dot.shape.size, 64 * 64))
+
+
+class Strides(NamedTuple):
+    """An operand of a dot as a batch of matrices."""
+
+    batch: int
+    free: int
+    depth: int
+
+
+def matrix_strides(dot: hlo.DotOp, side: int) -> Strides | None:
+    """None unless each group of dimensions steps through memory as one, and a matrix has a stride of 1."""
+    shape, found = dot.inputs[side].shape, list[int]()
+    for group in (dot.batch(side), dot.free(side), dot.contracting(side)):
+        moving = [d for d in group if shape.dims[d] > 1]
+        if any(shape.strides[a] != shape.strides[b] * shape.dims[b] for a, b in itertools.pairwise(moving)):
+            return None
+        found.append(shape.strides[moving[-1]] if moving else 0)
+    return Strides(*found) if 1 in found[1:] else None
+
+
+def is_library_call(op: hlo.Instruction) -> bool:
+    return isinstance(op, hlo.FusionOp) and op.kind.data == LIBRARY_KIND
+
+
+def _workspace_bytes(op: hlo.Instruction) -> int:
+    """cuBLAS picks among the algorithms that fit. Up to the most that it can use, it gets a small share."""
+    share = sum(x.shape.bytes for x in (op, *op.inputs)) // 8
+    return min(MAX_WORKSPACE, max(MIN_WORKSPACE, share)) + WORKSPACE_ALIGNMENT
+
+
+# Scatters
+
+
+def independent_dims(op: hlo.ScatterOp) -> list[int]:
+    """The dimensions of the updates along which no two elements can go to the same place."""
+    found = op.slice_map()
+    if op.unique_indices.data:
+        return list(range(op.inputs[-1].shape.rank))
+    batches = [d for d, source in found.positions.items() if source in found.batching]
+    return sorted(batches + [d for d, source in found.windows.items() if source not in found.starts])
+
+
+def sorted_dims(op: hlo.ScatterOp) -> list[int]:
+    """The dimensions of the updates that the kernel sorts by destination, if it sorts."""
+    dims, independent = op.inputs[-1].shape.dims, independent_dims(op)
+    if math.prod(size for d, size in enumerate(dims) if d not in independent) <= MAX_SERIAL_SLICES:
+        return []
+    return [d for d in range(len(dims)) if d not in independent or d not in op.update_window_dims.data]
+
+
+# Scratch memory
+
+
+def partial_offsets(shapes: Sequence[hlo.Shape], parts: int) -> list[int]:
+    """Where the partial results for each of these arrays start, and last, where they end."""
+    return [0, *itertools.accumulate(aligned(parts * shape.bytes) * (parts > 1) for shape in shapes)]
+
+
+def scratch_bytes(op: hlo.Instruction) -> int:
+    if not op.any_shape.bytes:
+        return 0
+    match op:
+        case hlo.SortOp() | hlo.TopKOp():
+            return aligned(hlo.S32.bytes * op.inputs[0].shape.size)
+        case hlo.PrefixReduceOp():
+            scan = Scan.of(op)
+            return partial_offsets([op.shape.with_dims([scan.outer, scan.inner])], scan.parts)[-1]
+        case hlo.FusionOp():
+            return aligned(_fusion_scratch(op))
+    return 0
+
+
+def _fusion_scratch(op: hlo.FusionOp) -> int:
+    outputs = op.outputs()
+    if is_library_call(op):
+        return _workspace_bytes(op)
+    if isinstance(scatter := outputs[0], hlo.ScatterOp):
+        sizes = [scatter.inputs[-1].shape.dims[d] for d in sorted_dims(scatter)]
+        return hlo.S32.bytes * math.prod(sizes) if sizes else 0
+    if dot := dot_of(op):
+        return partial_offsets([dot.shape], dot_parts(dot))[-1]
+    if (reduces := long_reduces(outputs)) and not is_row_fusion(op):
+        leaves = [leaf for reduce in reduces for leaf in reduce.any_shape.leaves]
+        return partial_offsets(leaves, Reduction.of(op).parts)[-1]
+    return 0
