@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from xdsl.ir import Operation
 
@@ -23,10 +23,7 @@ from xdsl_hlo.passes.groups.shard_map import ExpandShardMap, boundaries
 from xdsl_hlo.passes.pipelines import CpuPipeline
 from xdsl_hlo.runtime.executable import Executable
 from xdsl_hlo.runtime.link import Callbacks, Link, run_members
-from xdsl_hlo.runtime.transport import ThreadWorld
-
-if TYPE_CHECKING:
-    from xdsl_hlo.runtime.mpi import MpiWorld
+from xdsl_hlo.runtime.transport import ThreadWorld, World
 
 Programs: TypeAlias = Program | Sequence[Program]
 Limit: TypeAlias = int | str | None
@@ -39,6 +36,15 @@ def is_group(program: Operation) -> bool:
         return bool(modules)
     has_group_op = any(isinstance(op, hlo.GroupInstruction) for op in modules[0].walk())
     return has_group_op or Grid.of(modules).size > 1 or bool(boundaries(modules[0]))
+
+
+def world_of(mpi: Any) -> World:
+    """Threads for False, all the ranks of MPI for True, or else those of a communicator."""
+    if mpi is False:
+        return ThreadWorld()
+    from xdsl_hlo.runtime.mpi import MpiWorld
+
+    return MpiWorld(None if mpi is True else mpi)
 
 
 def _private_modules(programs: Programs) -> list[hlo.HloModuleOp]:
@@ -57,10 +63,10 @@ class Group:
     """Call it with one list of arguments for each member. It gives a list with each member's result.
 
     Under MPI a process needs only its own member's arguments, and the others' results are None.
-    `is_global` says that it is a `shard_map` program, which `run_global` suits.
+    `members` are those in this process. `is_global` marks a `shard_map` program, for `run_global`.
     """
 
-    def __init__(self, programs: Programs, world: MpiWorld | None = None):
+    def __init__(self, programs: Programs, world: World):
         self._modules = _private_modules(programs)
         self.is_global = any(map(boundaries, self._modules))
         for module in self._modules:
@@ -70,11 +76,7 @@ class Group:
         metadata = ModuleGroup(self._modules)
         self.grid, self._routes = metadata.grid, assign_routes(metadata)
         self.size = self.grid.size
-        if world is not None and world.size != self.size:
-            raise hlo.HloError(
-                f"the group has {self.size} members, but MPI has {world.size}: use mpiexec -n {self.size}"
-            )
-        self.world = world or ThreadWorld(self.size)
+        self.world, self.members = world, world.members(self.size)
         self._runners: dict[int, Callable[..., Any]] = {}
         self._lock = threading.Lock()
 
@@ -119,22 +121,22 @@ class Group:
                     self._routes,
                     callbacks,
                 )
-                for transport in self.world.transports()
+                for transport in self.world.transports(self.size)
             ]
-            results = dict(zip(self.world.members, run_members(links, work)))
+            results = dict(zip(self.members, run_members(links, work)))
         return [results.get(member) for member in range(self.size)]
 
     def run_global(self, *arguments: Any, **callbacks: Any) -> Any:
         """Give every member the same whole arrays, and return the result of this process's first member."""
-        return self(*[arguments] * self.size, **callbacks)[self.world.members[0]]
+        return self(*[arguments] * self.size, **callbacks)[self.members[0]]
 
 
 class EvaluatedGroup(Group):
     """A group whose members run on NumPy, one instruction at a time."""
 
     def __init__(self, programs: Programs, custom_calls: Mapping[str, Any] | None = None):
-        super().__init__(programs)
-        for member in self.world.members:
+        super().__init__(programs, ThreadWorld())
+        for member in self.members:
             module = self._modules[self._index(member)]
             self._runners[member] = partial(interpreter.evaluate, module, custom_calls=custom_calls)
 
@@ -145,20 +147,20 @@ class GroupExecutable(Group):
     def __init__(
         self,
         programs: Programs,
+        world: World,
         memory_limit: Limit | Sequence[Limit],
         threads: int | None,
         custom_calls: Mapping[str, Any] | None,
-        world: MpiWorld | None,
     ):
         super().__init__(programs, world)
         count = len(self._modules)
         limits: Any = memory_limit if isinstance(memory_limit, list | tuple) else [memory_limit] * count
         if len(limits) != count:
             raise hlo.HloError(f"give one memory limit, or one for each of the {count} modules")
-        threads = self.world.share_of(host().threads) if threads is None else threads
+        threads = self.world.share_of(host().threads, self.size) if threads is None else threads
         compiled: dict[object, Executable] = {}
         self.executables: dict[int, Executable] = {}
-        for member in self.world.members:
+        for member in self.members:
             index = self._index(member)
             sizes = group_sizes(self._modules[index], self._routes, member)
             if (key := (index, *sizes.values())) not in compiled:
@@ -183,14 +185,32 @@ def compile_group(
     each member too, and defaults to a share of the CPUs. Members run on threads, unless `mpi` is True
     or a communicator of mpi4py. Then each rank is one member, and all ranks make the same calls.
     """
-    with rare_collections():
-        if mpi is False:
-            return GroupExecutable(programs, memory_limit, threads, custom_calls, None)
-        from xdsl_hlo.runtime.mpi import MpiWorld
+    world = world_of(mpi)
+    with rare_collections(), world.agreement():
+        return GroupExecutable(programs, world, memory_limit, threads, custom_calls)
 
-        world = MpiWorld(None if mpi is True else mpi)
-        with world.agreement():
-            return GroupExecutable(programs, memory_limit, threads, custom_calls, world)
+
+class GlobalExecutable:
+    """A `shard_map` program behind the interface of a single executable, for `jit`. `memory` is a member's."""
+
+    def __init__(
+        self,
+        program: Program,
+        memory_limit: Limit = None,
+        threads: int | None = None,
+        custom_calls: Mapping[str, Any] | None = None,
+        mpi: Any = False,
+        target: str = "cpu",
+        **others: Any,
+    ):
+        if target != "cpu" or others:
+            raise hlo.HloError(f"a shard_map runs as a group, which cannot have {others or f'{target=}'}")
+        self.group = compile_group(program, memory_limit, threads, custom_calls, mpi)
+        self.memory = self.group.memory[self.group.members[0]]
+
+    def __call__(self, *arguments: Any, donate: Collection[int] = ()) -> Any:
+        """All the members read the arguments, so none can be overwritten."""
+        return self.group.run_global(*arguments)
 
 
 def evaluate_group(

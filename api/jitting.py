@@ -22,6 +22,8 @@ from xdsl_hlo.formats.stablehlo import (
     token_count,
     trace_settings,
 )
+from xdsl_hlo.groups import GlobalExecutable
+from xdsl_hlo.passes.groups.shard_map import TO_GLOBAL
 
 try:
     import jax
@@ -43,7 +45,7 @@ Keywords = str | Iterable[str]
 class _Entry(NamedTuple):
     """What a call needs for one signature. Positions count the hidden arguments and results too."""
 
-    executable: Executable
+    executable: Executable | GlobalExecutable
     hidden_arguments: list[Any]
     argument_conversions: Conversions
     donated: tuple[int, ...]
@@ -99,7 +101,7 @@ class Jitted:
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def compile(self, *args: Any, **kwargs: Any) -> Executable:
+    def compile(self, *args: Any, **kwargs: Any) -> Executable | GlobalExecutable:
         """The executable for these arguments, or for `jax.ShapeDtypeStruct`s. Nothing runs."""
         key, leaves = self._signature(args, kwargs)
         entry = self._entries.get(key) or self._add(key, args, kwargs, leaves)
@@ -213,7 +215,8 @@ def _compile(traced: Any, leaves: list[Any], options: dict[str, Any]) -> _Entry:
     targets = {"xla_ffi_python_cpu_callback": callbacks, **(options.get("custom_calls") or {})}
     text = stablehlo_to_hlo(lowered.as_text(debug_info=True), traced.fun_name)
     options = {**options, "custom_calls": targets}
-    executable = xdsl_hlo.compile(text, **options)
+    has_shard_map = f'custom_call_target="{TO_GLOBAL}"' in text
+    executable = (GlobalExecutable if has_shard_map else xdsl_hlo.compile)(text, **options)
 
     # Ordered effects pass a token each, ahead of the arguments and of the results.
     tokens = token_count(lowered)

@@ -210,25 +210,37 @@ def _hopeless(statuses: Mapping[int, Status]) -> dict[int, int]:
 
 def run_members(links: Sequence[Link], work: Callable[[Link], Any]) -> list[Any]:
     """Run this process's members, each on a thread. The caller's thread stays free to take Ctrl-C."""
-    running: list[futures.Future[Any]] = []
-    threads = futures.ThreadPoolExecutor(len(links), "hlo-member")
+    outcomes: dict[Link, futures.Future[Any]] = {link: futures.Future() for link in links}
+
+    def run(link: Link) -> None:
+        if outcomes[link].set_running_or_notify_cancel():
+            try:
+                outcomes[link].set_result(link.run(work))
+            except BaseException as error:  # of the transport itself
+                outcomes[link].set_exception(error)
+
     try:
         for link in links:
-            running.append(threads.submit(link.run, work))
-        while futures.wait(running, 0.1).not_done:
+            threading.Thread(target=run, args=[link], name=f"member {link.member}", daemon=True).start()
+        while futures.wait(outcomes.values(), 0.1).not_done:
             pass
     except BaseException as interruption:
         for link in links:
             link.is_interrupted = True
-        threads.shutdown()
+            if outcomes[link].cancel():  # it never began, which the others have to hear too
+                link.run(_never_begin)
+        futures.wait([outcome for outcome in outcomes.values() if not outcome.cancelled()])
         interruption.add_note(_report(links[0]))
         raise
-    threads.shutdown()
-    results = [future.result() for future in running]
+    results = [outcome.result() for outcome in outcomes.values()]
     if report := _report(links[0]):
         causes = (link.error for link in links if link.error and not isinstance(link.error, _Stop))
         raise hlo.HloError(report) from next(causes, None)
     return results
+
+
+def _never_begin(_: Link) -> None:
+    raise _Stop("was interrupted before it began", True)
 
 
 def _report(link: Link) -> str:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from xdsl_hlo.dialects.errors import HloError
-from xdsl_hlo.runtime.transport import End, Status, Transport
+from xdsl_hlo.runtime.transport import End, Status, Transport, World
 from xdsl_hlo.runtime.workspace import Array
 
 try:
@@ -21,26 +21,27 @@ except (ImportError, RuntimeError) as error:  # the second is for a missing MPI 
 _STATUS_TAG = 0
 
 
-class MpiWorld:
-    """The same interface as ThreadWorld. Every rank has to make the same calls."""
-
+class MpiWorld(World):
     def __init__(self, communicator: Any = None):
         if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
             raise HloError("MPI must be initialized with at least MPI_THREAD_SERIALIZED")
         # A duplicate, so that the application's own messages and ours never meet.
         self._communicator = (communicator or MPI.COMM_WORLD).Dup()
         weakref.finalize(self, self._communicator.free)
-        self.size: int = self._communicator.size
-        self.members: Sequence[int] = [self._communicator.rank]
         machine = MPI.Get_processor_name()
         cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         others = self._communicator.allgather((machine, cpus))
         self._rivals = sum(name == machine and not cpus.isdisjoint(theirs) for name, theirs in others)
 
-    def transports(self) -> list[Transport]:
+    def members(self, size: int) -> Sequence[int]:
+        if (ranks := self._communicator.size) != size:
+            raise HloError(f"the group has {size} members, but MPI has {ranks}: use mpiexec -n {size}")
+        return [self._communicator.rank]
+
+    def transports(self, size: int) -> list[Transport]:
         return [_MpiTransport(self._communicator)]
 
-    def share_of(self, cpus: int) -> int:
+    def share_of(self, cpus: int, size: int) -> int:
         return max(1, cpus // self._rivals)
 
     @contextmanager
@@ -54,8 +55,8 @@ class MpiWorld:
             if cause is not None:
                 raise HloError(f"member {rank} failed: {cause}")
 
-    def collect(self, results: list[Any]) -> list[Any] | None:
-        return self._communicator.gather(results[self.members[0]])
+    def collect(self, values: list[Any]) -> list[Any] | None:
+        return self._communicator.gather(values[self._communicator.rank])
 
 
 def _spin(is_done: Callable[[], object], seconds: float = float("inf")) -> bool:

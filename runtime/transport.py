@@ -4,8 +4,8 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
-from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from xdsl_hlo.runtime.workspace import Array
@@ -53,28 +53,46 @@ class Transport(ABC):
         """Publish the last status. Once all of a process's transports are closed, no buffer is in use."""
 
 
-class ThreadWorld:
-    """All the members in this process."""
+class World(ABC):
+    """Where the members of a group run. All its processes have to make the same calls."""
 
-    def __init__(self, size: int):
-        self.members: Sequence[int] = range(size)
+    @abstractmethod
+    def members(self, size: int) -> Sequence[int]:
+        """Those of a group's members that run in this process."""
 
-    def transports(self) -> list[Transport]:
-        board = _Board()
-        return [_ThreadTransport(board, member) for member in self.members]
+    @abstractmethod
+    def transports(self, size: int) -> list[Transport]:
+        """A new one for each member in this process."""
 
-    def share_of(self, cpus: int) -> int:
+    @abstractmethod
+    def share_of(self, cpus: int, size: int) -> int:
         """How many threads each member gets."""
-        return max(1, cpus // len(self.members))
 
-    @contextmanager
-    def agreement(self) -> Generator[None]:
+    @abstractmethod
+    def agreement(self) -> AbstractContextManager[None]:
         """Raise an error in every process if it is raised in one."""
-        yield
 
-    def collect(self, results: list[Any]) -> list[Any] | None:
-        """The results of all the members, in the process of member 0."""
-        return results
+    @abstractmethod
+    def collect(self, values: list[Any]) -> list[Any] | None:
+        """Each member's value from its own process. Only the process of member 0 gets them."""
+
+
+class ThreadWorld(World):
+    def members(self, size: int) -> Sequence[int]:
+        return range(size)
+
+    def transports(self, size: int) -> list[Transport]:
+        board = _Board()
+        return [_ThreadTransport(board, member) for member in range(size)]
+
+    def share_of(self, cpus: int, size: int) -> int:
+        return max(1, cpus // size)
+
+    def agreement(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def collect(self, values: list[Any]) -> list[Any] | None:
+        return values
 
 
 class _Board:

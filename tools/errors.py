@@ -25,7 +25,9 @@ def reporting_errors(*others: type[BaseException]) -> Generator[None]:
         sys.exit(f"error: {error.filename}: {error.strerror}")
     except MemoryError as error:
         sys.exit(f"error: out of memory: {error}")
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interruption:
+        for note in getattr(interruption, "__notes__", ()):  # where the members of a group were
+            print(note, file=sys.stderr)
         sys.exit(130)
     except (HloError, *others) as error:
         sys.exit(f"error: {error}")

@@ -29,7 +29,7 @@ class Routes(dict[int, Route]):
 
 
 def assign_routes(group: ModuleGroup) -> Routes:
-    """Order the blocks, and give each group of collectives an id of its own. The metadata is stale afterwards."""
+    """Order the blocks, and give each group of collectives its own id. That leaves the metadata stale."""
     order_communication(group)
     _check_one_device_each(group)
     for module in group.modules:

@@ -12,7 +12,7 @@ from xdsl_hlo.dialects import hlo
 from xdsl_hlo.formats.scanner import STRING, unquote
 from xdsl_hlo.passes.base import HloPass
 
-_TO_LOCAL, _TO_GLOBAL = "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape"
+TO_LOCAL, TO_GLOBAL = "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape"
 _MESH = r"<\[([^\]]*)\](?:, device_ids=\[([\d, ]*)\])?>"
 _SHARDING = re.compile(rf"<(?:@([\w.$\-]+)|mesh{_MESH}), \[([^\]]*)\]")
 
@@ -36,7 +36,7 @@ class _Sharding(NamedTuple):
 def boundaries(module: hlo.HloModuleOp) -> list[hlo.CustomCallOp]:
     ops = (op for computation in module.computations() for op in computation.instructions)
     calls = (op for op in ops if isinstance(op, hlo.CustomCallOp))
-    return [op for op in calls if op.custom_call_target.data in (_TO_LOCAL, _TO_GLOBAL)]
+    return [op for op in calls if op.custom_call_target.data in (TO_LOCAL, TO_GLOBAL)]
 
 
 def _notes(op: hlo.Instruction | hlo.HloModuleOp) -> str:
@@ -107,7 +107,7 @@ def _to_global(b: hlo.Builder, x: hlo.Instruction, sharding: _Sharding, channel:
 
 def _expand(op: hlo.CustomCallOp, shardings: list[_Sharding], channel: int) -> None:
     b, results = hlo.Builder.before(op), []
-    is_entering = op.custom_call_target.data == _TO_LOCAL
+    is_entering = op.custom_call_target.data == TO_LOCAL
     for x, sharding, shape in zip(op.inputs, shardings, op.any_shape.leaves):
         whole, shard = (x.shape, shape) if is_entering else (shape, x.shape)
         sizes = [count * size for count, size in zip(sharding.counts, shard.dims)]

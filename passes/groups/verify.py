@@ -27,18 +27,17 @@ def verify_group(group: ModuleGroup) -> hlo.Sequences:
 def _verify_host_transfers(transfers: Sequence[hlo.Communication]) -> None:
     starts: dict[tuple[hlo.HloModuleOp, int], hlo.Instruction] = {}
     for op in transfers:
-        if isinstance(op, hlo.SendOp | hlo.RecvOp):
-            if (first := starts.setdefault((op.module, op.channel), op)) is not op:
-                raise hlo.HloError(
-                    f"two host transfers share id {op.channel}: {place(first)} and {place(op)}"
-                )
+        is_start = isinstance(op, hlo.SendOp | hlo.RecvOp)
+        if is_start and (first := starts.setdefault((op.module, op.channel), op)) is not op:
+            raise hlo.HloError(f"two host transfers share id {op.channel}: {place(first)} and {place(op)}")
 
 
 def _verify_channel(group: ModuleGroup, id: int, channel: Channel) -> None:
     send, send_done, recv, recv_done = channel
     if send.data_shape != recv.data_shape:
         raise hlo.HloError(
-            f"channel {id}: {place(send)} sends {send.data_shape}, but {place(recv)} receives {recv.data_shape}"
+            f"channel {id}: {place(send)} sends {send.data_shape}, "
+            f"but {place(recv)} receives {recv.data_shape}"
         )
     for start, done in (send, send_done), (recv, recv_done):
         if group.device(start) != group.device(done):

@@ -107,7 +107,7 @@ def _sort(
     pending = computation.instructions[::-1]
     while pending:
         op = pending[-1]
-        waits = [x for x in before.get(op, ()) if x in effects or op.after] + op.inputs
+        waits = [x for x in before.get(op, ()) if x.parent and (x in effects or op.after)] + op.inputs
         if op not in placed and (missing := [x for x in waits if x.parent and x not in placed]):
             pending += missing[::-1]
         else:
