@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from xdsl.ir import Operation
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, traits_def, var_operand_def
 from xdsl.traits import Pure
 
@@ -12,10 +13,21 @@ from xdsl_hlo.dialects.instruction import Axis, Instruction
 from xdsl_hlo.dialects.shapes import AnyShape, TupleShape
 
 
+class PureUnlessScheduled(Pure):
+    """xDSL's passes know nothing of the schedule, so they must not remove what it names."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> Any:
+        outer = op.parent_op()
+        while outer is not None and outer.name != "hlo.module":
+            outer = outer.parent_op()
+        return None if outer is not None and "schedule" in outer.properties else super().get_effects(op)
+
+
 class PureInstruction(Instruction):
     """An instruction that xDSL's own passes may remove when it is unused."""
 
-    traits = traits_def(Pure())
+    traits = traits_def(PureUnlessScheduled())
 
 
 @irdl_op_definition

@@ -95,7 +95,7 @@ class NetToHlo(ModulePass):
             Rewriter.replace_op(function, b.module)
 
 
-def compile_net(text: str, memory_limit: int | str | None = None) -> xdsl_hlo.Executable:
+def front_end(text: str) -> builtin.ModuleOp:
     ctx = Context()
     for dialect in (builtin.Builtin, func.Func, NET, hlo.HLO):
         ctx.load_dialect(dialect)
@@ -103,11 +103,11 @@ def compile_net(text: str, memory_limit: int | str | None = None) -> xdsl_hlo.Ex
     module.verify()
     for each in (CommonSubexpressionElimination(), NetToHlo()):
         each.apply(ctx, module)
-    return xdsl_hlo.compile(module, memory_limit=memory_limit)
+    return module
 
 
 def main() -> None:
-    classify = compile_net(PROGRAM, memory_limit="4MiB")  # the hidden layer alone is 16 MiB
+    classify = xdsl_hlo.compile(front_end(PROGRAM), memory_limit="4MiB")  # the hidden layer alone is 16 MiB
     rng = np.random.default_rng(0)
     x, w1, w2 = (rng.standard_normal(dims, np.float32) / 8 for dims in ((8192, 64), (64, 512), (512, 10)))
     print("first row:", classify(x, w1, w2)[0].round(3))

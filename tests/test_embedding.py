@@ -89,8 +89,7 @@ def test_stock_passes_keep_the_meaning(name, stage):
         )
     want = xdsl_hlo.evaluate(outer, *arguments)
     get_all_passes()[name]()().apply(Context(), outer)
-    if stage == "scheduled":  # it names the dead op
-        hlo.update_schedule(module)
+    assert any(op.id == "dead" for op in module.entry.instructions) == (stage == "scheduled")
     assert_close(xdsl_hlo.evaluate(outer, *arguments), want, scale=0)
 
 
@@ -129,7 +128,7 @@ def test_every_pass_leaves_foreign_ops_alone(name):
 
 
 def test_the_example_compiler():
-    classify = tiny_compiler.compile_net(tiny_compiler.PROGRAM, memory_limit="4MiB")
+    classify = xdsl_hlo.compile(tiny_compiler.front_end(tiny_compiler.PROGRAM), memory_limit="4MiB")
     rng = np.random.default_rng(0)
     x, w1, w2 = (rng.standard_normal(dims, np.float32) / 8 for dims in ((8192, 64), (64, 512), (512, 10)))
     powers = np.exp(np.maximum(x @ w1, 0) @ w2)

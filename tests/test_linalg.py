@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import test_ops_control
 import test_ops_elementwise
+import test_ops_indexed
 import test_ops_linear
 import test_ops_movement
 import test_ops_reductions
-from helpers import arguments_for, assert_close, hlo_of, parse
+from helpers import arguments_for, assert_close, check_pass, hlo_of, parse
 from op_cases import Cases
 from xdsl.context import Context
 from xdsl.dialects import arith, builtin, get_all_dialects
@@ -23,6 +24,8 @@ from xdsl.parser import Parser
 
 import xdsl_hlo
 from xdsl_hlo.dialects import hlo
+from xdsl_hlo.passes.expand.expand import Expand
+from xdsl_hlo.passes.fusion.windows import LowerContractions
 from xdsl_hlo.passes.interop.from_linalg import FromLinalg
 from xdsl_hlo.passes.interop.to_linalg import ToLinalg, to_linalg
 from xdsl_hlo.passes.pipelines import CpuPipeline
@@ -102,6 +105,16 @@ def test_tile_loops():
     assert_close(xdsl_hlo.evaluate(raised(lowered(b.module)), *arguments), want)
 
 
+def test_convolutions_lower_as_windows():
+    import jax
+
+    x, kernel = np.ones((2, 3, 7, 6), np.float32), np.ones((4, 3, 3, 2), np.float32)
+    text = hlo_of(lambda x, kernel: jax.lax.conv(x, kernel, (2, 1), "SAME"), x, kernel)
+    back = raised(lowered(check_pass(text, [Expand(), LowerContractions()])))
+    arguments = arguments_for(back)
+    assert_close(xdsl_hlo.compile(back)(*arguments), xdsl_hlo.evaluate(text, *arguments))
+
+
 def is_core(op):
     """The docs list these exceptions."""
     if any(leaf.element.kind in ("complex", "token") for leaf in op.any_shape.leaves):
@@ -114,12 +127,13 @@ def is_core(op):
         return not any(x.shape.dims for x in op.callees()[0].instructions)
     if isinstance(op, hlo.BitcastOp):
         return op.shape.element is op.inputs[0].shape.element
-    return not isinstance(op, hlo.RealOp | hlo.ImagOp | hlo.ReducePrecisionOp | hlo.GatherOp)
+    return not isinstance(op, hlo.RealOp | hlo.ImagOp | hlo.ReducePrecisionOp)
 
 
 FAMILIES = {
     test_ops_control: "conditional while_with_shuffled_state nested_control_flow calls_and_tuples",
     test_ops_elementwise: "integer_edges float_edges signs_of_zeros compare convert select_and_clamp map",
+    test_ops_indexed: "gather",
     test_ops_linear: "dot dot_with_a_narrow_result",
     test_ops_movement: "each_move iota unfold bitcast_convert bitcast",
     test_ops_reductions: "reduce reduce_keeps_nans_and_infinities variadic_reduce",

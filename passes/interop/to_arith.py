@@ -40,6 +40,19 @@ class Scalars:
             return self.add(arith.ConstantOp(builtin.FloatAttr(float(value), type)))
         return self.add(arith.ConstantOp(builtin.IntegerAttr(int(value), type, truncate_bits=True)))
 
+    def index(self, value: int) -> SSAValue:
+        return self.add(arith.ConstantOp(builtin.IntegerAttr(value, builtin.IndexType())))
+
+    def clamped(self, x: SSAValue, element: hlo.Element, highest: int) -> SSAValue:
+        """An integer as an index from zero to `highest`."""
+        x = self.convert(x, element, hlo.S64)
+        if element.kind == "signed":
+            x = self.add(arith.MaxSIOp(x, self.constant(0, hlo.S64)))
+        kind = arith.MinSIOp if element.kind == "signed" else arith.MinUIOp
+        return self.add(
+            arith.IndexCastOp(self.add(kind(x, self.constant(highest, hlo.S64))), builtin.IndexType())
+        )
+
     def select(self, condition: SSAValue, on_true: SSAValue, on_false: SSAValue) -> SSAValue:
         return self.add(arith.SelectOp(condition, on_true, on_false))
 

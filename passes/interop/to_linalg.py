@@ -132,6 +132,27 @@ def _pad(t: Writer, op: hlo.PadOp, xs: Leaves) -> SSAValue:
     return t.extract(whole, [max(-low, 0) for low, _, _ in padding], op.shape)
 
 
+def _gather(t: Writer, op: hlo.GatherOp, xs: Leaves) -> SSAValue:
+    """The loop nest reads each component of the start index, and the body reads the operand."""
+    found, (operand, indices) = op.slice_map(), op.arrays()
+    loops = {source: d for d, source in found.positions.items()}
+    components = [
+        (xs[1], [loops.get(d, AffineExpr.constant(n)) for d in range(indices.rank)])
+        for n in range(len(found.starts))
+    ]
+    along = {dim: loop for loop, dim in found.windows.items()}
+    along |= {dim: loops[source] for source, dim in found.batching.items()}
+
+    def body(s: Scalars, starts: Leaves) -> SSAValue:
+        at = [s.add(linalg.IndexOp(along[d])) if d in along else s.index(0) for d in range(operand.rank)]
+        for start, d in zip(starts, found.starts):
+            offset = s.clamped(start, indices.element, operand.dims[d] - op.slice_sizes.data[d])
+            at[d] = s.add(arith.AddiOp(at[d], offset))
+        return s.add(tensor.ExtractOp(xs[0], at, scalar_type(operand.element)))
+
+    return t.map(op.shape, components, body)
+
+
 def _dot(t: Writer, op: hlo.DotOp, xs: Leaves) -> SSAValue:
     element = op.widest_element()
     if element.kind == "float" and element.bits < 32:
@@ -247,6 +268,7 @@ _RULES: dict[type, Rule] = {
     ),
     hlo.EmptyOp: lambda t, op, xs: t.empty(op.shape),
     hlo.FusionOp: _fusion,
+    hlo.GatherOp: _gather,
     hlo.GetTupleElementOp: lambda t, op, xs: xs[op.inputs[0].any_shape.leaf_range(op.index.data)],
     hlo.IotaOp: _iota,
     hlo.MapOp: lambda t, op, xs: t.map_computation(op.callees()[0], op.shape.dims, xs),
@@ -287,7 +309,7 @@ def to_linalg(module: hlo.HloModuleOp, taken: Iterable[str] = ()) -> list[func.F
     writer, entry = Writer(module, Names(taken)), module.entry
     function = writer.function(entry)
     inputs, root = [op.result.type for op in entry.parameters], entry.root.result.type
-    results = list(function.function_type.outputs)
+    results = cast(list[Any], list(function.function_type.outputs))
     is_plain = root == (results[0] if len(results) == 1 else builtin.TupleType(builtin.ArrayAttr(results)))
     if not is_plain or inputs != list(function.function_type.inputs):
         function.attributes[SIGNATURE] = builtin.FunctionType.from_lists(inputs, [root])

@@ -50,9 +50,6 @@ class Tensors(Scalars):
             return x.owner.inputs[0]
         return self.add(tensor.ExtractOp(x, [], array_shape(x.type).element.type))
 
-    def index(self, value: int) -> SSAValue:
-        return self.add(arith.ConstantOp(builtin.IntegerAttr(value, builtin.IndexType())))
-
     def dense(self, array: np.ndarray[Any, Any]) -> SSAValue:
         type = tensor_type(hlo.Shape(hlo.element_of(array.dtype), array.shape))
         values = cast(Any, builtin.DenseIntOrFPElementsAttr).from_list(type, array.ravel().tolist())
@@ -130,16 +127,9 @@ class Tensors(Scalars):
 
     def offsets(self, starts: Leaves, op: hlo.Instruction, part: hlo.Shape) -> Leaves:
         """The op's start indices, clamped so that the part fits into its first operand."""
-        offsets: Leaves = []
         elements = [x.shape.element for x in op.inputs[len(op.inputs) - len(starts) :]]
-        for start, element, whole, size in zip(starts, elements, op.inputs[0].shape.dims, part.dims):
-            x = self.convert(self.scalar(start), element, hlo.S64)
-            if element.kind == "signed":
-                x = self.add(arith.MaxSIOp(x, self.constant(0, hlo.S64)))
-            kind = arith.MinSIOp if element.kind == "signed" else arith.MinUIOp
-            x = self.add(kind(x, self.constant(whole - size, hlo.S64)))
-            offsets.append(self.add(arith.IndexCastOp(x, builtin.IndexType())))
-        return offsets
+        places = zip(starts, elements, op.inputs[0].shape.dims, part.dims)
+        return [self.clamped(self.scalar(x), element, whole - size) for x, element, whole, size in places]
 
 
 def _affine_map(loops: int, dims: Indexing) -> builtin.AffineMapAttr:
