@@ -48,7 +48,8 @@ def compile(
         return Executable(_cpu_image(program, memory_limit, threads, cache_dir), custom_calls)
 
 
-def _supported(program: Program) -> hlo.HloModuleOp:
+def supported_module(program: Program) -> hlo.HloModuleOp:
+    """A private copy of the program, if it can run by itself."""
     module = private_module(program)
     hlo.refuse_opaque(module)
     hlo.refuse_group_instructions(module)
@@ -62,7 +63,7 @@ def _for_gpu(
     from xdsl_hlo.runtime.cuda.executable import GpuExecutable
     from xdsl_hlo.runtime.cuda.simulator import simulator
 
-    device, module = first_gpu() if target == "cuda" else simulator(), _supported(program)
+    device, module = first_gpu() if target == "cuda" else simulator(), supported_module(program)
     GpuPipeline(memory_limit, f"sm_{device.sm}").run(module)
     return GpuExecutable(module, device, custom_calls)
 
@@ -74,7 +75,7 @@ def _cpu_image(
     cache_dir: str | os.PathLike[str] | None,
 ) -> Image:
     def build() -> Image:
-        module = _supported(program)
+        module = supported_module(program)
         CpuPipeline(memory_limit, threads).run(module)
         return Image.of(module)
 

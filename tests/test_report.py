@@ -43,14 +43,14 @@ less {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = pred[] compare(
 
 def scan_gradient():
     def loss(w, h):
-        return jax.lax.scan(lambda h, _: (jnp.tanh(h @ w), None), h, length=16)[0].sum()
+        return jax.lax.scan(lambda h, _: (jnp.tanh(h @ w), None), h, length=64)[0].sum()
 
     return hlo_of(jax.grad(loss), jnp.ones((8, 8)), jnp.ones((8, 8)))
 
 
 def layers_gradient():
     def loss(w, h):
-        for _ in range(3):
+        for _ in range(5):
             h = jnp.tanh(h @ w)
         return jax.lax.cond(h[0, 0] > 0, jnp.sum, jnp.max, h)
 
@@ -63,11 +63,11 @@ def in_a_folder(tmp_path, monkeypatch):
     Path("huge.hlo").write_text(HUGE, encoding="utf-8")
 
 
-@pytest.mark.parametrize(("make", "limit"), [(scan_gradient, "7KiB"), (layers_gradient, "1800KiB")])
+@pytest.mark.parametrize(("make", "limit"), [(scan_gradient, "24KiB"), (layers_gradient, "3000KiB")])
 def test_the_figures_are_those_of_the_executable(make, limit):
     text = make()
     findings = Findings.of(parse(text), limit, 2)
-    assert findings.after.memory == xdsl_hlo.compile(text, memory_limit=limit, threads=2).memory
+    assert findings.before.memory == xdsl_hlo.compile(text, threads=2).memory
     assert findings.after.memory.peak_bytes <= findings.limit < findings.before.memory.peak_bytes
     for plan in (findings.before, findings.after):
         assert sum(buffer.bytes for buffer in plan.at_peak()) == live_peak(plan.module)

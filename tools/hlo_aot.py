@@ -8,7 +8,7 @@ from pathlib import Path
 
 from xdsl_hlo.analysis.memory import memory_of
 from xdsl_hlo.analysis.target import host, one_core
-from xdsl_hlo.compiler import rare_collections
+from xdsl_hlo.compiler import rare_collections, supported_module
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.loading import parse
 from xdsl_hlo.lowering.cpu.standalone import emit_standalone
@@ -43,8 +43,7 @@ def _build(options: argparse.Namespace) -> str:
     # Opened first, so that a wrong path is found before a long compilation.
     with replacing(Path(f"{stem}.h")) as declarations, replacing(Path(f"{stem}.o")) as code:
         with showing_progress(), rare_collections():
-            module = hlo.only_module(parse(text, source))
-            hlo.refuse_opaque(module)
+            module = supported_module(parse(text, source))
             replace(one_core(processor.triple, processor.features), threads=host().threads).write(module)
             CpuPipeline(options.memory_limit, options.threads).run(module)
             program = emit_standalone(module, processor, f"{name}_run")

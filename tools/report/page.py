@@ -52,7 +52,7 @@ def page(findings: Findings, source: str) -> str:
 <p>A step is one kernel, and a loop's body is shown once. The peak also counts the gaps in the arena.</p>
 {memory_chart(findings)}
 <h2>The arena</h2>
-<p>Where each temporary lies, and for how long. Point at one for its name; numbers refer to the table below.</p>
+<p>Where each temporary lies, and when. Point at one for its name. Numbers refer to the table below.</p>
 {arena_chart(findings)}
 {sections}</main></body>
 </html>
