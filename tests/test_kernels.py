@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import arguments_for, assert_close, hlo_of, parse
+from helpers import arguments_for, assert_close, check_pass, hlo_of, parse
 from jax import lax
 
 import xdsl_hlo
 from xdsl_hlo.analysis.target import Target
+from xdsl_hlo.passes.simplify.pipeline import Simplify
 
 TARGETS = {"neon": Target(3, 16, 32), "avx2": Target(1, 32, 16), "avx512": Target(2, 64, 32)}
 
@@ -82,3 +83,14 @@ def test_argmax_finds_the_first_nan_and_the_first_of_equals():
     x = np.zeros((3, 500), np.float32)
     x[0, [37, 130, 400]], x[1, [21, 66, 499]], x[2, [19, 64]] = np.nan, 1, (np.nan, np.inf)
     assert xdsl_hlo.compile(hlo_of(lambda x: x.argmax(1), x))(x).tolist() == [37, 21, 19]
+
+
+def test_running_reductions_take_any_combiner_and_count_the_initial_value_once():
+    def running(x):
+        from_one = lax.reduce_window(x, 1.0, lambda a, b: a + b, (1, 70), (1, 1), [(0, 0), (69, 0)])
+        return from_one, lax.cumlogsumexp(x, 1), lax.cumlogsumexp(x, 0, reverse=True)
+
+    x = np.random.default_rng(0).standard_normal((9, 70), np.float32)
+    text = hlo_of(running, x)
+    assert_close(xdsl_hlo.compile(text)(x), jax.jit(running)(x))
+    check_pass(text, Simplify(), x)

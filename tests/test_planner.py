@@ -10,6 +10,7 @@ import pytest
 from helpers import assert_close, hlo_of, parse, run_xla
 
 import xdsl_hlo
+from xdsl_hlo.analysis.cost import cost
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.formats.writer import write
 from xdsl_hlo.passes.memory.verify_buffers import verify_buffers
@@ -108,3 +109,21 @@ def test_the_same_executable_gives_the_same_bits():
     text, arguments, _ = program("mlp_train")
     executable = xdsl_hlo.compile(text, memory_limit="600KiB", threads=3)
     assert len({b"".join(x.tobytes() for x in executable(*arguments)) for _ in range(20)}) == 1
+
+
+@pytest.mark.parametrize("rows", ["updated", "gathered"])
+def test_the_gradient_of_a_loop_over_rows_touches_one_row_a_trip(rows):
+    def updated(x):
+        return (jax.lax.fori_loop(1, 200, lambda i, x: x.at[i].set(jnp.tanh(x[i - 1]) + x[i]), x) ** 2).sum()
+
+    def gathered(x):
+        indices = jnp.arange(600).reshape(200, 3) % 177
+        return jax.lax.scan(lambda h, i: (jnp.tanh(h + x[i].sum(0)), None), x[0], indices)[0].sum()
+
+    gradient = jax.grad({"updated": updated, "gathered": gathered}[rows])
+    x = np.random.default_rng(0).standard_normal((200, 64), np.float32) / 4
+    executable = xdsl_hlo.compile(hlo_of(gradient, x), threads=1)
+    assert_close(executable(x), gradient(x), scale=20)
+    for loop in (op for op in executable.module.walk() if isinstance(op, hlo.WhileOp)):
+        kernels = [op for op in loop.callees()[1].instructions if isinstance(op, hlo.FusionOp | hlo.CopyOp)]
+        assert sum(cost(op).bytes for op in kernels) < x.nbytes / 4

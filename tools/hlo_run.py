@@ -65,9 +65,8 @@ def _arguments(options: argparse.Namespace, parameters: Iterable[hlo.AnyShape]) 
     if options.random or options.example:
         return random_arguments(shapes.items, options.seed)
     if len(options.arguments) != len(shapes.leaves):
-        raise hlo.HloError(
-            f"the module takes {len(shapes.leaves)} arrays, but got {len(options.arguments)}; --random makes them up"
-        )
+        wanted, given = len(shapes.leaves), len(options.arguments)
+        raise hlo.HloError(f"the module takes {wanted} arrays, but got {given}; --random makes them up")
     return unflatten(shapes, map(_load, options.arguments, shapes.leaves))
 
 

@@ -34,6 +34,7 @@ Bound: TypeAlias = dict[Variable, Index]
 
 CACHE_LINE = 64
 MIN_TERMS_TO_PREFETCH = 48
+ROWS_AHEAD = 24
 
 
 def emit_contraction(kernel: Kernel, fusion: hlo.FusionOp, dot: hlo.DotOp) -> None:
@@ -181,6 +182,8 @@ class _Contraction(ProductSpace):
             steps = [loops.enter_context(nest.loop(size)) for size in outer_counts]
             for terms in loop_plan.pieces(count, side or 1):
                 with open_piece(nest, terms) as first_term:
+                    if not side:
+                        self._prefetch_rows(self._at_terms(panel, [*steps, first_term])[0], panel)
                     for columns in loop_plan.pieces(panel.width, side or panel.width):
                         with open_piece(nest, columns) as first, nest.loop(terms.lanes) as term:
                             copy([*steps, first_term + term], first + nest.lanes(columns.lanes))
@@ -243,6 +246,7 @@ class _Contraction(ProductSpace):
             else:
                 places = [bound | {plan.column: panel.first_column + column} for column in columns]
                 vectors = [nest.value(self._operand(graph, plan.vector_side, at), lanes) for at in places]
+                self._prefetch_rows(bound, panel)
             for row, row_totals in enumerate(totals):
                 repeated = self._repeated(graph, bound | outer | {plan.row: first_row + row})
                 for total, vector in zip(row_totals, vectors):
@@ -275,10 +279,25 @@ class _Contraction(ProductSpace):
             ]
             streams += [(self.kernel.inputs[load.number], load.element, load.address) for load in loads]
             for base, element, address in streams:
-                for column in (
-                    range(0, panel.width, CACHE_LINE // element.bytes) if address.stride(lane) == 1 else ()
-                ):
-                    access.prefetch(self.b, nest.pointer(base, element, address.without(lane) + column))
+                self._prefetch_run(base, element, address, lane)
+
+    def _prefetch_rows(self, bound: Bound, panel: _Panel) -> None:
+        """The processor does not foresee a walk down the rows of a wide operand that is not in its cache."""
+        graph, lane = Graph(), Variable(0, panel.width - 1, is_lane=True)
+        ahead = {self.depth[-1]: bound[self.depth[-1]] + ROWS_AHEAD, self.half: Index()}
+        self._operand(
+            graph,
+            self.plan.vector_side,
+            bound | ahead | {self.plan.column: panel.first_column + Index.of(lane)},
+        )
+        for load in graph.nodes:
+            if isinstance(load, Load) and load.size * load.element.bytes > 2 * self.kernel.target.cache_bytes:
+                self._prefetch_run(self.kernel.inputs[load.number], load.element, load.address, lane)
+
+    def _prefetch_run(self, base: Value, element: hlo.Element, address: Index, lane: Variable) -> None:
+        if address.stride(lane) == 1:
+            for column in range(0, lane.size, CACHE_LINE // element.bytes):
+                access.prefetch(self.b, self.nest.pointer(base, element, address.without(lane) + column))
 
     def _write_outputs(self, panel: _Panel, tile: Index, sums: Value, offset: Index) -> None:
         nest, plan = self.nest, self.plan

@@ -72,6 +72,8 @@ class Inlining:
         instructions = computation.instructions
         self.reads: dict[hlo.Instruction, set[Read]] = {op: set() for op in instructions}
         self._paths: dict[tuple[int, hlo.Instruction, int], int] = {}
+        self._position = {op: i for i, op in enumerate(instructions)}
+        self._updates = {target: op for op in instructions for target in destinations(op)}
         self._apart = computation.pinned()
         self._unvectorized: set[hlo.Instruction] = set()
         self._needed = {computation.root, *self._apart}
@@ -122,6 +124,8 @@ class Inlining:
     def _can_inline(self, op: hlo.Instruction, reads: set[Read]) -> bool:
         if op in self._apart or not reads or isinstance(op, _ONLY_OUTPUTS) or is_long_reduce(op):
             return False
+        if self._would_outlive_its_operand(op, reads):
+            return False
         if isinstance(op, (*VIEWS, hlo.IotaOp)):
             return len(reads) <= 16 * MAX_KERNEL_OPS and not _is_better_stored(op, reads)
         if any(read.access is Access.BY_DOT for read in reads):
@@ -137,6 +141,15 @@ class Inlining:
         read, *others = reads
         fits = read.copies * _copies(op) <= MAX_COPIES
         return not others and op not in self._needed and read.access < Access.REPEATED and fits
+
+    def _would_outlive_its_operand(self, op: hlo.Instruction, reads: set[Read]) -> bool:
+        """A small part of an array is taken before that is updated in place, or all of it would be copied."""
+        if not isinstance(op, hlo.SliceOp | hlo.DynamicSliceOp | hlo.GatherOp):
+            return False
+        update = self._updates.get(op.inputs[0])
+        if update is None or 4 * op.shape.size > op.inputs[0].shape.size:
+            return False
+        return any(self._position[read.output] > self._position[update] for read in reads)
 
     def _pass_on(self, op: hlo.Instruction, reads: set[Read]) -> None:
         updated = op.in_place().values()
@@ -195,7 +208,8 @@ def _is_better_stored(view: hlo.Instruction, reads: set[Read]) -> bool:
     if isinstance(source, hlo.DotOp) and source.result.has_one_use():
         return True
     moves_minor = view.dimensions.data[-1] != view.shape.rank - 1
-    return moves_minor and sum(read.access is not Access.BY_DOT for read in reads) > 1
+    passes = sum({Access.BY_DOT: 0, Access.REPEATED: 2}.get(read.access, 1) for read in reads)
+    return moves_minor and passes > 1
 
 
 def _copies(op: hlo.Instruction) -> int:

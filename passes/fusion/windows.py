@@ -10,6 +10,7 @@ from xdsl_hlo.passes.base import HloPass
 # Below these a register tile would be mostly empty, and a loop kernel does better.
 MIN_DEPTH = 4
 MIN_RESULTS = 17
+FEW_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -98,20 +99,27 @@ def _summing_type(element: hlo.Element) -> hlo.Element:
     return hlo.S8 if element.bits == 4 else element
 
 
-def _is_matrix_product(depth: int, rows: int, columns: int) -> bool:
-    return depth >= MIN_DEPTH and min(rows, columns) > 1 and rows * columns >= MIN_RESULTS
-
-
 def _size(x: hlo.Instruction, dims: Sequence[int]) -> int:
     return math.prod(x.shape.dims[d] for d in dims)
 
 
+def _is_matrix_product(dot: hlo.DotOp) -> bool:
+    lhs, rhs = dot.inputs
+    depth, rows, columns = _size(lhs, dot.contracting(0)), _size(lhs, dot.free(0)), _size(rhs, dot.free(1))
+    side = int(columns > rows)
+    if (
+        min(rows, columns) <= FEW_COLUMNS
+        and depth >= 64
+        and dot.inputs[side].shape.rank - 1 in dot.contracting(side)
+    ):
+        return False  # vectors along the sum are full, and need no transpose
+    return depth >= MIN_DEPTH and min(rows, columns) > 1 and rows * columns >= MIN_RESULTS
+
+
 def _suits_a_tile(dot: hlo.DotOp) -> bool:
-    (lhs, rhs), element = dot.inputs, dot.shape.element
-    sizes = _size(lhs, dot.contracting(0)), _size(lhs, dot.free(0)), _size(rhs, dot.free(1))
-    return lhs.shape.element is rhs.shape.element is element is _summing_type(element) and _is_matrix_product(
-        *sizes
-    )
+    element = dot.shape.element
+    is_plain = {x.shape.element for x in dot.inputs} == {_summing_type(element)} == {element}
+    return is_plain and element.kind != "complex" and _is_matrix_product(dot)
 
 
 def _dot(
@@ -126,15 +134,29 @@ def _dot(
     assert isinstance(dot, hlo.DotOp)
     if _suits_a_tile(dot):
         return b.convert(dot, element)
-    result = _multiply_and_reduce(b, dot)
+    result = _by_parts(b, dot) if _is_matrix_product(dot) else _multiply_and_reduce(b, dot)
     hlo.erase(dot)
     return b.convert(result, element)
+
+
+def _by_parts(b: hlo.Builder, dot: hlo.DotOp) -> hlo.Instruction:
+    """A complex product as four real ones."""
+    (p, q), (r, s) = ((b(hlo.RealOp, x), b(hlo.ImagOp, x)) for x in dot.inputs)
+
+    def times(x: hlo.Instruction, y: hlo.Instruction) -> hlo.Instruction:
+        return b.copy(dot, [x, y], dot.shape.with_element(x.shape.element))
+
+    return b(
+        hlo.ComplexOp, b(hlo.SubtractOp, times(p, r), times(q, s)), b(hlo.AddOp, times(p, s), times(q, r))
+    )
 
 
 def _multiply_and_reduce(b: hlo.Builder, dot: hlo.DotOp) -> hlo.Instruction:
     """The products lie in the order of the larger operand, so that it needs no transpose."""
     large = max((0, 1), key=lambda side: dot.inputs[side].shape.size)
-    axes = sorted(dot.axes(), key=lambda axis: hlo.MAX_RANK if (dim := axis.operands[large]) is None else dim)
+    # What only the smaller operand has goes just before the last dimension, which holds the vectors.
+    last = dot.inputs[large].shape.rank - 1
+    axes = sorted(dot.axes(), key=lambda axis: last - 0.5 if (dim := axis.operands[large]) is None else dim)
     dims = [
         next(x.shape.dims[d] for x, d in zip(dot.inputs, axis.operands) if d is not None) for axis in axes
     ]

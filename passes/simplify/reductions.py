@@ -75,8 +75,7 @@ def reduce_twice(b: Sweep, op: hlo.ReduceOp) -> Rewritten:
 def prefix_window(b: Sweep, op: hlo.ReduceWindowOp) -> Rewritten:
     # A window that ends at each element and reaches back past the first is a running reduction.
     moving = [(d, dim) for d, dim in enumerate(op.window.data) if not dim.is_trivial]
-    combiner = hlo.simple_combiner(op.callees()[0])
-    if len(moving) != 1 or not combiner or not is_repeatable(op.inputs[1], combiner):
+    if len(moving) != 1 or op.count > 1:
         return None
     ((d, dim),) = moving
     forward, backward = (

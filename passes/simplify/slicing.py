@@ -11,6 +11,7 @@ SLICING = Rules()
 
 # Rules that visit each part of a concatenation leave longer ones alone, to stay linear.
 MAX_PARTS = 64
+MIN_SPARSE_SIZE = 1024
 
 
 def _ranges(op: hlo.SliceOp) -> list[range]:
@@ -108,6 +109,55 @@ def _zero_pad(x: hlo.Instruction, user: hlo.Instruction) -> hlo.PadOp | None:
     if not isinstance(x, hlo.PadOp) or not is_positive_zero(x.inputs[1]) or not used_only_by(x, user):
         return None
     return x if all(low >= 0 and high >= 0 and not gap for low, high, gap in x.padding.data) else None
+
+
+@SLICING.on(hlo.AddOp)
+def sum_with_a_few_rows(b: Sweep, op: hlo.AddOp) -> Rewritten:
+    # x + update(0, u, i) = update(x, x[i] + u, i), as in the gradient of a loop that reads one row a trip.
+    # Outside the rows, a -0.0 now stays as it is, so this is only done where a loop makes it matter.
+    if op.computation is b.module.entry or op.shape.size < MIN_SPARSE_SIZE:
+        return None
+    for x, sparse in (op.inputs, op.inputs[::-1]):
+        if steps := _sparse_steps(sparse, op):
+            for step, amount in steps:
+                if isinstance(step, hlo.ScatterOp):
+                    x = b.copy(step, [x, *step.inputs[1:]])
+                else:
+                    starts = step.inputs[2:]
+                    rows = b(hlo.DynamicSliceOp, x, *starts, dynamic_slice_sizes=amount.shape.dims)
+                    x = b(hlo.DynamicUpdateSliceOp, x, b(hlo.AddOp, rows, amount), *starts)
+            return x
+    return None
+
+
+def _sparse_steps(x: hlo.Instruction, user: hlo.Instruction) -> list[tuple[hlo.Instruction, hlo.Instruction]]:
+    """The small additions in place that make `x` out of zeros, each with what it adds."""
+    steps: list[tuple[hlo.Instruction, hlo.Instruction]] = []
+    while len(steps) < MAX_PARTS and isinstance(x, hlo.ScatterOp | hlo.DynamicUpdateSliceOp):
+        base, amount = x.inputs[0], _amount_added(x)
+        if (
+            amount is None
+            or 4 * amount.shape.size > x.shape.size
+            or (not steps and not used_only_by(x, user))
+        ):
+            break
+        steps.insert(0, (x, amount))
+        if is_positive_zero(base):
+            return steps
+        x = base
+    return []
+
+
+def _amount_added(update: hlo.Instruction) -> hlo.Instruction | None:
+    if isinstance(update, hlo.ScatterOp):
+        return update.inputs[2] if hlo.simple_combiner(update.callees()[0]) is hlo.AddOp else None
+    base, new, *starts = update.inputs
+    if is_positive_zero(base):
+        return new
+    for old, amount in (new.inputs, new.inputs[::-1]) if isinstance(new, hlo.AddOp) else ():
+        if isinstance(old, hlo.DynamicSliceOp) and old.inputs == [base, *starts]:
+            return amount
+    return None
 
 
 @SLICING.on(hlo.ConcatenateOp)

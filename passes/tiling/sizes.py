@@ -14,10 +14,11 @@ from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.tiling.graph import Axes, TileGraph, dims_of, result_bytes, trip_count
 from xdsl_hlo.passes.tiling.regions import Region
 
-# In cycles: calling a kernel, sharing one among threads, and reading a byte that every tile needs.
+# In cycles: calling a kernel, sharing one among threads, reading a byte that every tile needs, and copying one.
 CALL = 100
 SHARING = 4000
 REREAD = 1 / 12
+COPY = 1 / 4
 # Threads that share each kernel keep taking data from one another's caches.
 CROSS_CORE = 1.1
 # Tiling costs compile time, so it has to save at least this fraction.
@@ -87,6 +88,7 @@ class _Model:
         self.passed: list[tuple[int, float]] = []  # arrays between kernels: their bytes, and how often
         self.vector_loops: set[int] = set()  # the sizes of the minor dimensions that get cut
         self.has_loops = False
+        self.copied = 0  # the bytes that a tile of a loop has to copy in and out
         axes = region.borrowed | region.axes
         self.peak = self._add(graph, axes, 1)
         self.accumulated = sum(_accumulated(graph, op, axis) for op, axis in axes.items())
@@ -111,8 +113,12 @@ class _Model:
                 ]
                 state = [x.shape.bytes for x in moving if not x.in_place()]
                 self.passed += [(size, times * trip_count(way.loop)) for size in state]
-                changes[position] += inside + sum(state)
-                changes[position + 1] -= inside + sum(state)
+                edges = [edge for edge in graph.edges(op, axes[op]) if edge.dim is not None]
+                copied = sum(edge.bytes for edge in edges if edge.source not in axes)
+                copied += result_bytes(op) * any(reader not in axes for reader in graph.readers[op])
+                self.copied += times * copied
+                changes[position] += inside + sum(state) + copied
+                changes[position + 1] -= inside + sum(state) + copied
         for op, (first, last) in self._add_traffic(graph, ops, axes, times).items():
             changes[first] += result_bytes(op)
             changes[last + 1] -= result_bytes(op)
@@ -180,6 +186,7 @@ class _Model:
             + float(sizes * counts @ rates)
             + tiles * (self.reread * REREAD + kernels * CALL)
         )
+        total += self.copied * COPY * (tiles > 1)
         if tiling.threads > 1:
             busiest = -(-trips // tiling.threads) * tiling.size + rest
             time = total * busiest / self.extent + SHARING + self.accumulated * REREAD

@@ -15,10 +15,10 @@ hlo.module @m entry = @main {
 
     // CHECK:      hlo.prefix_reduce "up"(%x, %zero) dimension = 0, to_apply
     // CHECK-NEXT: hlo.prefix_reduce "down"(%x, %zero) {{.*}}reverse = true
-    // CHECK-NEXT: hlo.reduce_window "padded_with_ones"
+    // CHECK-NEXT: hlo.prefix_reduce "from_one"(%x, %one)
     %up = hlo.reduce_window "up"(%x, %zero) to_apply = @add, window = [<size 4, pad_low 3>] : tensor<4xf32>
     %down = hlo.reduce_window "down"(%x, %zero) to_apply = @add, window = [<size 4, pad_high 3>] : tensor<4xf32>
-    %ones = hlo.reduce_window "padded_with_ones"(%x, %one) to_apply = @add, window = [<size 4, pad_low 3>] : tensor<4xf32>
+    %ones = hlo.reduce_window "from_one"(%x, %one) to_apply = @add, window = [<size 4, pad_low 3>] : tensor<4xf32>
 
     // CHECK-NEXT: hlo.empty "a"
     // CHECK-NEXT: hlo.empty "b"
