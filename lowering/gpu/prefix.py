@@ -43,7 +43,7 @@ class _Prefix:
         return linearize((self.outer, part, self.inner), (self.scan.outer, self.parts, self.scan.inner))
 
     def _scan_step(self, kernel: Kernel, step: Index) -> tuple[Index, Value, Value]:
-        """This thread's address in a step, whether it is there, and the step's elements up to it, combined."""
+        """This thread's address in a step, whether it is there, and the step's scan up to it."""
         b, length = kernel.b, self.scan.length
         index, is_inside = kernel.clamp((self.part * self.steps + step) * self.group + self.member, length)
         index = Index(length - 1) - index if self.op.reverse.data else index

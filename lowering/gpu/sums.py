@@ -72,7 +72,7 @@ class Sums:
             total.set(value)
 
     def across_threads(self, values: list[Value], stride: int, count: int) -> list[Value]:
-        """Combine, in order, the values of each `count` threads that are `stride` apart. All get the result."""
+        """Combine the values of each `count` threads that are `stride` apart, in order, for all of them."""
         b, thread = self.b, self.kernel.nest.index(self.kernel.thread)
         while count > 1 and stride < WARP:
             partner = b.and_(b.xor(thread, i64(stride)), i64(WARP - 1))

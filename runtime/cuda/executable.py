@@ -142,7 +142,7 @@ class GpuExecutable:
     def _buffers(
         self, given: list[Any], donate: Collection[int]
     ) -> tuple[list[DeviceArray], list[DeviceArray]]:
-        """An aliased output is computed in its argument, so an argument that must stay as it is gets copied."""
+        """An aliased output is computed in its argument, so one that must stay as it is gets copied."""
         usable = {
             i: x for i, x in enumerate(given) if isinstance(x, DeviceArray) and not x.address % VECTOR_BYTES
         }

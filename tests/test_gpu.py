@@ -1,0 +1,263 @@
+"""The GPU's kernels and launch plans, on the simulator and through ptxas.
+
+GPU_SWEEP=1 adds every family of ops, and assembles every workload.
+FUZZ_SEEDS=0:500 runs more random programs.
+"""
+
+import importlib
+import os
+import random
+import runpy
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import random_graphs
+from helpers import arguments_for, assert_close, check_compiled, hlo_of, parse
+from jax import lax
+from op_cases import Cases
+from test_kernels import CASES as SHARED_CASES
+
+import xdsl_hlo
+from xdsl_hlo import HloError
+from xdsl_hlo.lowering.gpu import plan
+from xdsl_hlo.lowering.gpu.program import emit_program
+from xdsl_hlo.lowering.gpu.ptx import ptx_of
+from xdsl_hlo.lowering.walk import Place
+from xdsl_hlo.passes.memory.verify_buffers import verify_buffers
+from xdsl_hlo.passes.pipelines import GpuPipeline
+from xdsl_hlo.runtime.cuda.threads import HostKernels
+
+SWEEP = "GPU_SWEEP" in os.environ
+SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:6").split(":")))
+WORKLOADS = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "workloads.py"))["WORKLOADS"]
+PTXAS = shutil.which("ptxas", path=f"{sysconfig.get_path('purelib')}/nvidia/cu13/bin") or shutil.which(
+    "ptxas"
+)
+
+
+def normalize(x):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred * lax.rsqrt((centred**2).mean(-1, keepdims=True) + 1e-5)
+
+
+def places(x, count):
+    return (x * count / 3 + count / 2).astype(int)
+
+
+def nested_loops(x):
+    def outer(i, x):
+        x = lax.fori_loop(0, i, lambda _, y: jnp.roll(y, 1) / y.max(), x)
+        return lax.switch(i, [jnp.cos, jnp.cumsum, jnp.sort], x)
+
+    return lax.fori_loop(0, 4, outer, x)
+
+
+CASES = SHARED_CASES | {
+    "rows in registers": (lambda a, b: (jax.nn.softmax(a), normalize(b)), (5, 3, 1000), (70, 21)),
+    "long rows": (lambda a: (normalize(a), jax.nn.logsumexp(a, -1)), (3, 9001)),
+    "split sums": (
+        lambda a, b: (a.sum(), (a * a).sum(0), a * a, b.argmin(), b.max(1)),
+        (1100, 64),
+        (2, 9000),
+    ),
+    "ties in argmax": (lambda a: (a.round().argmax(0), a.round().argmax(1)), (300, 256)),
+    "scans": (
+        lambda a, b: (a.cumsum(1), lax.cummax(a, 1, True), lax.cumsum(b, 0, True)),
+        (2, 4500),
+        (300, 5),
+    ),
+    "sorts": (lambda a, b: (jnp.argsort(a.round()), jnp.sort(b), *lax.top_k(b, 5)), (2, 4100), (90, 37)),
+    "collisions": (
+        lambda a, i: (a.at[places(i, 50)].set(i), a.at[places(i[:20], 9)].mul(i[:20])),
+        (50,),
+        (2500,),
+    ),
+    "windows": (lambda a: lax.reduce_window(a, -np.inf, lax.max, (4, 4, 1), (2, 3, 1), "SAME"), (20, 20, 8)),
+    "small loops": (nested_loops, (700,)),
+    "large loops": (nested_loops, (1501,)),
+}
+
+# The sizes at which the simulator takes a moment.
+REDUCED = {
+    "gpt_train": {"layers": 1, "batch": 2, "length": 32, "width": 16, "heads": 2, "vocab": 50},
+    "mlp_train": {"layers": 4, "batch": 256, "width": 128},
+    "resnet_train": {"blocks": 1, "batch": 4, "side": 8, "channels": 8},
+    "lstm_train": {"steps": 16, "batch": 4, "width": 8},
+}
+
+
+def text_of(case):
+    function, *shapes = CASES[case]
+    return hlo_of(function, *(np.zeros(shape, np.float32) for shape in shapes))
+
+
+def program_of(text, **options):
+    module = parse(text)
+    GpuPipeline(**options).run(module)
+    return emit_program(module)
+
+
+def steps_of(function, *shapes):
+    text = hlo_of(function, *(np.zeros(shape, np.float32) for shape in shapes))
+    return program_of(text).steps
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_matches_the_evaluator(case):
+    verify_buffers(check_compiled(text_of(case), target="cuda-sim", scale=4).module)
+
+
+@pytest.mark.parametrize("name", REDUCED)
+def test_workloads_with_and_without_a_limit(name):
+    function, arguments = WORKLOADS[name](**REDUCED[name])
+    text, leaves = hlo_of(function, *arguments), jax.tree.leaves(arguments)
+    free = check_compiled(text, *leaves, target="cuda-sim", scale=20).memory
+    limit = free.peak_bytes - free.temp_bytes * 2 // 5
+    limited = check_compiled(text, *leaves, target="cuda-sim", memory_limit=limit, scale=20)
+    verify_buffers(limited.module)
+    assert limited.memory.peak_bytes <= limit
+
+
+def test_tiles_run_in_turn_under_a_limit():
+    text = hlo_of(lambda q, k: jax.nn.softmax(q @ k.T) @ k, *[np.zeros((300, 8), np.float32)] * 2)
+    executable = check_compiled(text, target="cuda-sim", memory_limit="150KiB")
+    assert any(isinstance(step, plan.Repeat) for step in executable.program.steps)
+    arguments = arguments_for(executable.module)
+    assert executable(*arguments).tobytes() == executable(*arguments).tobytes()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_programs(seed, monkeypatch):
+    monkeypatch.setattr(random_graphs.Generator, "most_elements", 6000)
+    lengths = (1, 2, 3, 4, 8, 12, 17, 33, 64, 260)
+    module, arguments = random_graphs.random_module(seed, [*random_graphs.MAKERS, "dot", "loop"], 14, lengths)
+    check_compiled(str(module), *arguments, target="cuda-sim")
+
+
+def families():
+    modules = [
+        importlib.import_module(path.stem) for path in sorted(Path(__file__).parent.glob("test_ops_*.py"))
+    ]
+    return [
+        test.add_cases for module in modules for test in vars(module).values() if hasattr(test, "add_cases")
+    ]
+
+
+@pytest.mark.skipif(not SWEEP, reason="takes minutes")
+@pytest.mark.parametrize("add_cases", families() if SWEEP else [None])
+def test_families_of_ops(add_cases):
+    cases = Cases([0, *add_cases.__name__.encode()])
+    add_cases(cases)
+    executable = xdsl_hlo.compile(cases._module_of(cases.results), "cuda-sim")
+    cases._compare("the simulator", executable(*cases.arguments), cases.results)
+    assemble(executable.program)
+
+
+def test_softmax_is_one_kernel_that_loads_each_element_once():
+    program = program_of(hlo_of(jax.nn.softmax, np.zeros((64, 256), np.float32)))
+    ((launch,),), ptx = [batch.nodes for batch in program.steps], ptx_of(program)
+    assert launch.kernel.blocks == 8  # a warp for each row, so two vectors for each thread
+    assert ptx.count("ld.global") == ptx.count("ld.global.v4") == ptx.count("st.global.v4") == 2
+
+
+def test_a_small_loop_is_one_launch():
+    assert [type(step) for step in steps_of(nested_loops, (700,))] == [plan.Batch]
+    assert len(steps_of(nested_loops, (1501,))) > 1
+
+
+def test_independent_kernels_have_no_edge():
+    (batch,) = steps_of(lambda a, b: (a.sum(0), b.T), (50, 60), (70, 80))
+    assert batch.needs == [[], []]
+
+
+def test_edges_order_every_pair_that_conflicts():
+    rng = random.Random(0)
+
+    def spans():
+        return [plan.Span(Place(rng.randrange(2), rng.randrange(60)), rng.randrange(12)) for _ in range(2)]
+
+    def overlap(first, second):
+        cells = [
+            {(x.place.entry, x.place.offset + i) for x in side for i in range(x.size)}
+            for side in (first, second)
+        ]
+        return cells[0] & cells[1]
+
+    nodes, ancestors = [plan.Gemm(None, spans(), spans()) for _ in range(80)], []
+    for number, (node, needs) in enumerate(zip(nodes, plan.dependencies(nodes))):
+        ancestors.append(set(needs).union(*(ancestors[earlier] for earlier in needs)))
+        conflicts = {
+            i
+            for i, other in enumerate(nodes[:number])
+            if overlap(node.writes, other.reads + other.writes) or overlap(node.reads, other.writes)
+        }
+        assert set(needs) <= conflicts <= ancestors[-1]
+
+
+def test_the_simulator_refuses_a_barrier_that_some_threads_miss():
+    kernels = HostKernels("""
+declare i32 @"llvm.nvvm.read.ptx.sreg.tid.x"()
+declare void @"llvm.nvvm.barrier.cta.sync.aligned.all"(i32)
+define ptx_kernel void @"partly"(i64 %"count") {
+  %thread = call i32 @"llvm.nvvm.read.ptx.sreg.tid.x"()
+  %wide = zext i32 %thread to i64
+  %waits = icmp ult i64 %wide, %count
+  br i1 %waits, label %wait, label %done
+wait:
+  call void @"llvm.nvvm.barrier.cta.sync.aligned.all"(i32 0)
+  br label %done
+done:
+  ret void
+}""")
+    kernels.launch("partly", 2, 0, [256])
+    for count in (5, 64):
+        with pytest.raises(HloError, match="do not all reach the same barrier"):
+            kernels.launch("partly", 2, 0, [count])
+
+
+def test_options_that_only_the_cpu_has():
+    text = hlo_of(jnp.exp, np.float32(1))
+    with pytest.raises(HloError, match="options of the target cpu"):
+        xdsl_hlo.compile(text, "cuda-sim", threads=2)
+    with pytest.raises(HloError, match="only the target cpu can be profiled"):
+        xdsl_hlo.compile(text, "cuda-sim").profile(np.float32(1))
+
+
+def test_jit():
+    x = np.arange(5, dtype=np.float32)
+    assert_close(xdsl_hlo.jit(lambda x: {"y": x * x}, target="cuda-sim")(x)["y"], x * x)
+
+
+def assemble(program):
+    if PTXAS is None:
+        pytest.skip("needs ptxas")
+    command = [PTXAS, f"-arch=sm_{program.sm}", "--warning-as-error", "-o", os.devnull, "-"]
+    done = subprocess.run(command, input=ptx_of(program), text=True, capture_output=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("name", WORKLOADS if SWEEP else ["layer_norm_grad", "sort_rows", "ode_scan"])
+def test_ptxas_assembles_workloads(name, arch):
+    function, arguments = WORKLOADS[name]()
+    assemble(program_of(hlo_of(function, *arguments), arch=arch))
+
+
+@pytest.mark.parametrize(
+    ("case", "arch"),
+    [
+        ("odd product", "sm_75"),
+        ("transposes", "sm_86"),
+        ("scans", "sm_89"),
+        ("collisions", "sm_100"),
+        ("windows", "sm_120"),
+    ],
+)
+def test_ptxas_assembles_other_kernels_and_architectures(case, arch):
+    assemble(program_of(text_of(case), arch=arch))
