@@ -108,8 +108,8 @@ def arena_chart(findings: Findings) -> str:
         axes.add_collection(PolyCollection(corners, facecolors=colors, linewidths=0, rasterized=True))
     for rank, buffer in enumerate(plan.at_peak()[:MOST_LABELS], 1):
         for offset in buffer.offsets if buffer.size / scale > top / 36 else ():
-            middle = box(buffer, offset).get_center()
-            axes.text(*middle, str(rank), ha="center", va="center_baseline", size=7.5, color=INK)
+            x, y = box(buffer, offset).get_center()
+            axes.text(x, y, str(rank), ha="center", va="center_baseline", size=7.5, color=INK)
     axes.plot(plan.peak_step + 0.5, top * 1.02, "v", color=INK, markersize=5, clip_on=False)
     _step_axis(axes, plan)
     axes.set(ylabel=f"offset, {unit}", ylim=(0, top * 1.02))

@@ -106,9 +106,9 @@ class Findings:
         lead = "There are no temporaries."
         if buffers:
             lead = (
-                f"At step {step}, %{plan.steps[step].op.id}, the arena holds {_count(buffers, 'buffer')} of "
-                f"{format_bytes(plan.profile[step])}. Arguments, constants and outputs add "
-                f"{format_bytes(plan.fixed_bytes)}."
+                f"At step {step}, %{plan.steps[step].op.id}, the arena holds "
+                f"{format_bytes(plan.profile[step])} in {_count(buffers, 'buffer')}. "
+                f"Arguments, constants and outputs add {format_bytes(plan.fixed_bytes)}."
             )
         columns = ["# ", "size ", "buffer", "shape", "steps ", "source"]
         return Table("peak", "Alive at the peak", lead, columns, _rows(buffers, row, most))
