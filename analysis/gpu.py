@@ -18,7 +18,12 @@ THREADS = 256  # in every block
 FULL_GRID = 1024  # the blocks that a large GPU runs at once
 MAX_PARTS = 1024
 
-LIBRARY_KIND = "kCustom"  # of a fusion that is a call to cuBLAS
+LIBRARY_KIND = "kCustom"  # of a fusion that is a call to cuBLAS or cuDNN
+CUDNN_LABELS = "b01f_o01i->b01f"
+# Below these, a launch costs more than the products, and our own kernel saves one by its epilogue.
+MIN_PRODUCTS = 2**22
+MIN_SIDE = 32
+MAX_WINDOW = 11  # a larger one is a kernel's gradient, whose long sums our own kernel cuts into parts
 WORKSPACE_ALIGNMENT = 256
 MIN_WORKSPACE, MAX_WORKSPACE = 16 * 1024, 32 * 2**20
 
@@ -102,7 +107,7 @@ class Scan(NamedTuple):
         return _parts(self.length, 64 * self.group, blocks)
 
 
-# Dots
+# Dots and convolutions
 
 
 def dot_parts(dot: hlo.DotOp) -> int:
@@ -128,12 +133,36 @@ def matrix_strides(dot: hlo.DotOp, side: int) -> Strides | None:
     return Strides(*found) if 1 in found[1:] else None
 
 
+def suits_cublas(dot: hlo.DotOp) -> bool:
+    sides = [math.prod(dot.inputs[side].shape.dims[d] for d in dot.free(side)) for side in (0, 1)]
+    is_float = dot.shape.element in (hlo.F32, hlo.F64, hlo.C64, hlo.C128)
+    return is_float and _is_large(dot, [*sides, depth_of(dot)], depth_of(dot))
+
+
+def suits_cudnn(op: hlo.ConvolutionOp) -> bool:
+    kernel, features = op.inputs[1].shape, op.shape.dims[op.dims().output[1]]
+    depth = kernel.size // max(1, features)
+    return (
+        op.shape.element in (hlo.F16, hlo.BF16, hlo.F32, hlo.F64)
+        and op.feature_group_count.data == op.batch_group_count.data == 1
+        and len(op.window.data) == 2
+        and all(dim.base_dilation == 1 and dim.size <= MAX_WINDOW for dim in op.window.data)
+        and _is_large(op, [features, depth], depth)
+    )
+
+
+def _is_large(op: hlo.Contraction, sides: Sequence[int], depth: int) -> bool:
+    """And of one type, and small enough for the libraries' 32-bit sizes."""
+    fits = all(x.shape.element is op.shape.element and 0 < x.shape.size < 2**31 for x in (op, *op.inputs))
+    return fits and min(sides) >= MIN_SIDE and op.shape.size * depth >= MIN_PRODUCTS
+
+
 def is_library_call(op: hlo.Instruction) -> bool:
     return isinstance(op, hlo.FusionOp) and op.kind.data == LIBRARY_KIND
 
 
 def _workspace_bytes(op: hlo.Instruction) -> int:
-    """cuBLAS picks among the algorithms that fit. Up to the most that it can use, it gets a small share."""
+    """A library picks an algorithm that fits. Up to the most that it can use, it gets a small share."""
     share = sum(x.shape.bytes for x in (op, *op.inputs)) // 8
     return min(MAX_WORKSPACE, max(MIN_WORKSPACE, share)) + WORKSPACE_ALIGNMENT
 

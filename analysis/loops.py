@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -40,6 +41,19 @@ def items_read(holder: hlo.Instruction) -> dict[int, list[hlo.GetTupleElementOp]
 
 def is_read_by_item(holder: hlo.Instruction) -> bool:
     return all(isinstance(use.operation, hlo.GetTupleElementOp) for use in holder.result.uses)
+
+
+def note_trips(op: hlo.WhileOp, trips: int | None) -> None:
+    notes = {key: value for key, value in (op.extras.data if op.extras else ()) if key != "backend_config"}
+    if trips is not None:
+        notes["backend_config"] = f'{{"known_trip_count":{{"n":"{trips}"}}}}'
+    op.set(extras=list(notes.items()) or None)
+
+
+def noted_trips(op: hlo.WhileOp) -> int | None:
+    config = dict(op.extras.data if op.extras else ()).get("backend_config", "")
+    found = re.search(r'"known_trip_count":\{"n":"([0-9]{1,18})"', config)
+    return int(found[1]) if found else None
 
 
 class Affine(NamedTuple):

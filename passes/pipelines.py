@@ -53,7 +53,7 @@ def _compile(module: hlo.HloModuleOp, target: Target, memory_limit: int | str | 
         Expand(),
         Inline(),
         Simplify(),
-        LowerContractions(),
+        LowerContractions(spare_cudnn=target.sm > 0),
         AlgebraicSimplifier(),
     ):
         log.info("running %s", step.name)

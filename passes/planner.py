@@ -18,11 +18,13 @@ from xdsl_hlo.analysis.target import Target
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import log
 from xdsl_hlo.passes.fusion.fuse import Fuse
-from xdsl_hlo.passes.fusion.library_dots import LibraryDots
+from xdsl_hlo.passes.fusion.library_calls import LibraryCalls
 from xdsl_hlo.passes.fusion.rows import FuseRows
 from xdsl_hlo.passes.fusion.scratch import ReserveScratch
+from xdsl_hlo.passes.fusion.windows import LowerContractions
 from xdsl_hlo.passes.memory.pipeline import describe_peak, floor_bytes, plan_memory
 from xdsl_hlo.passes.simplify.algebraic import AlgebraicSimplifier
+from xdsl_hlo.passes.simplify.trip_counts import NoteTripCounts
 from xdsl_hlo.passes.tiling.checkpoint import MAX_LEVELS, CheckpointLoops, least_bytes
 from xdsl_hlo.passes.tiling.tile import Tile
 
@@ -65,7 +67,8 @@ def _tile(module: hlo.HloModuleOp, strategy: Strategy) -> None:
 def _fused(module: hlo.HloModuleOp) -> hlo.HloModuleOp:
     if any(isinstance(op, hlo.TileLoopOp) for op in module.walk()):
         AlgebraicSimplifier().run(module)
-    for step in (LibraryDots(), Fuse(), FuseRows()) if Target.of(module).sm else (Fuse(),):
+    on_gpu = NoteTripCounts(), LibraryCalls(), LowerContractions(), Fuse(), FuseRows()
+    for step in on_gpu if Target.of(module).sm else (Fuse(),):
         step.run(module)
     ReserveScratch().run(module)
     return module

@@ -1,4 +1,4 @@
-"""A CUDA driver and a cuBLAS that run on the simulator, and that insist on the documented rules.
+"""A CUDA driver, a cuBLAS and a cuDNN that run on the simulator, and that insist on the documented rules.
 
 Handles, enums and structures are those of `cuda-bindings`. Work on a stream is put off until
 something waits for it.
@@ -7,16 +7,18 @@ something waits for it.
 import ctypes
 import itertools
 import re
-from ctypes import c_char_p, c_int, c_longlong, c_size_t, c_void_p
+from ctypes import c_int, c_longlong, c_size_t, c_void_p
 from functools import cache, partial
 from types import SimpleNamespace
 
 import numpy as np
 from cuda.bindings import driver as real
 
+from xdsl_hlo.dialects import hlo
+from xdsl_hlo.lowering.gpu.plan import Convolution
 from xdsl_hlo.lowering.gpu.ptx import ptx_of
 from xdsl_hlo.runtime.cuda.cublas import Call, Matrices
-from xdsl_hlo.runtime.cuda.simulator import latest_first, multiply
+from xdsl_hlo.runtime.cuda.simulator import convolve, latest_first, multiply
 from xdsl_hlo.runtime.cuda.threads import HostKernels
 
 WITHOUT_CONTEXT = ("cuInit", "cuDevice", "cuCtxPushCurrent")
@@ -213,60 +215,126 @@ def run_graph(nodes):
         nodes[number][0]()
 
 
-class Cublas:
-    """`library` has C functions with the prototypes in cublas_api.h. A broken rule is an invalid value."""
+class Library:
+    """`functions` are C functions with the prototypes in NVIDIA's headers, which their callers cannot see."""
 
-    def __init__(self, driver):
-        self.driver, self.status, self.workspace, self.stream = driver, 0, None, None
-        self.name = ctypes.create_string_buffer(b"CUBLAS_STATUS_OF_THE_MOCK")
-        matrix = c_void_p, c_int, c_int, c_longlong
-        product = c_void_p, *[c_int] * 5, c_void_p, *matrix, *matrix, c_void_p, *matrix, c_int, c_int, c_int
+    INVALID = 7
+
+    def __init__(self, driver, describe, prototypes):
+        self.driver, self.status, self.stream = driver, 0, None
+        self.name = ctypes.create_string_buffer(b"THE_STATUS_OF_THE_MOCK")
         self.callbacks = {
-            "cublasCreate_v2": ctypes.CFUNCTYPE(c_int, ctypes.POINTER(c_void_p))(self.create),
-            "cublasSetStream_v2": ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)(self.set_stream),
-            "cublasSetWorkspace_v2": ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t)(
-                self.set_workspace
-            ),
-            "cublasGemmStridedBatchedEx": ctypes.CFUNCTYPE(c_int, *product)(self.gemm),
-            "cublasGetStatusName": ctypes.CFUNCTYPE(c_void_p, c_int)(lambda _: ctypes.addressof(self.name)),
+            name: ctypes.CFUNCTYPE(c_int, *types)(f) for name, (f, *types) in prototypes.items()
         }
+        self.callbacks[describe] = ctypes.CFUNCTYPE(c_void_p, c_int)(lambda _: ctypes.addressof(self.name))
         untyped = ctypes.CFUNCTYPE(c_int)
-        self.library = SimpleNamespace(**{k: ctypes.cast(f, untyped) for k, f in self.callbacks.items()})
-        self.library.cublasGetStatusName.argtypes, self.library.cublasGetStatusName.restype = (
-            [c_int],
-            c_char_p,
-        )
+        self.functions = SimpleNamespace(**{k: ctypes.cast(f, untyped) for k, f in self.callbacks.items()})
 
     def create(self, handle):
         handle[0] = 2**40
         return 0
 
     def set_stream(self, handle, stream):
-        self.stream, self.workspace = stream, None
-        return 7 * (handle != 2**40)
+        self.stream = stream
+        return self.INVALID * (handle != 2**40)
+
+    def capture(self, is_valid, scalar, factors, workspace, action):
+        def run():
+            self.driver.check_memory(*workspace)
+            ctypes.memset(workspace[0], 0xFF, workspace[1])
+            action()
+
+        stream, nodes = self.driver.capturing
+        nodes.append((run, []))
+        factors = [np.frombuffer(ctypes.string_at(x, scalar().itemsize), scalar)[0] for x in factors]
+        return self.status or self.INVALID * (not is_valid or (stream, factors) != (self.stream, [1, 0]))
+
+
+class Cublas(Library):
+    def __init__(self, driver):
+        matrix = c_void_p, c_int, c_int, c_longlong
+        product = c_void_p, *[c_int] * 5, c_void_p, *matrix, *matrix, c_void_p, *matrix, c_int, c_int, c_int
+        prototypes = {
+            "cublasCreate_v2": (self.create, ctypes.POINTER(c_void_p)),
+            "cublasSetStream_v2": (self.set_stream, c_void_p, c_void_p),
+            "cublasSetWorkspace_v2": (self.set_workspace, c_void_p, c_void_p, c_size_t),
+            "cublasGemmStridedBatchedEx": (self.gemm, *product),
+        }
+        super().__init__(driver, "cublasGetStatusName", prototypes)
 
     def set_workspace(self, handle, address, size):
         self.workspace = address, size
-        return 7 * (address % 256 != 0 or size < 16 * 1024)
+        return self.INVALID * (address % 256 != 0 or size < 16 * 1024)
 
     def gemm(self, handle, transpose_a, transpose_b, m, n, k, alpha, *rest):
         a, b, c = (Matrices(*rest[first : first + 4]) for first in (0, 4, 9))
         beta, (batch, compute, algorithm) = rest[8], rest[13:]
         scalar = {0: np.float32, 1: np.float64, 4: np.complex64, 5: np.complex128}[c.data_type]
-        factors = [np.frombuffer(ctypes.string_at(x, scalar().itemsize), scalar)[0] for x in (alpha, beta)]
-        stream, nodes = self.driver.capturing
         is_valid = (
-            (stream, factors, compute, algorithm) == (self.stream, [1, 0], 68 + 2 * (c.data_type % 4), -1)
+            (compute, algorithm) == (68 + 2 * (c.data_type in (1, 5)), -1)
             and a.leading >= (k if transpose_a else m)
             and b.leading >= (n if transpose_b else k)
             and c.leading >= m
         )
-        address, size = self.workspace
+        action = partial(multiply, Call(transpose_a, transpose_b, m, n, k, a, b, c, batch))
+        return self.capture(is_valid, scalar, (alpha, beta), self.workspace, action)
 
-        def run():
-            self.driver.check_memory(address, size)
-            ctypes.memset(address, 0xFF, size)
-            multiply(Call(transpose_a, transpose_b, m, n, k, a, b, c, batch))
 
-        nodes.append((run, []))
-        return self.status or 7 * (not is_valid)
+class Cudnn(Library):
+    """`needed` is the workspace of algorithm 1, or None where that is not supported."""
+
+    def __init__(self, driver):
+        self.descriptors, self.needed, self.algorithms = {}, 0, []
+        pointer, size = c_void_p, ctypes.POINTER(c_size_t)
+        prototypes = {
+            "cudnnCreate": (self.create, ctypes.POINTER(pointer)),
+            "cudnnSetStream": (self.set_stream, pointer, pointer),
+            "cudnnSetTensor4dDescriptor": (self.describe, pointer, *[c_int] * 6),
+            "cudnnSetFilter4dDescriptor": (self.describe, pointer, *[c_int] * 6),
+            "cudnnSetConvolution2dDescriptor": (self.describe, pointer, *[c_int] * 8),
+            "cudnnSetConvolutionMathType": (self.describe, pointer, c_int),
+            "cudnnGetConvolutionForwardWorkspaceSize": (self.workspace_size, *[pointer] * 5, c_int, size),
+            "cudnnConvolutionForward": (
+                self.forward,
+                *[pointer] * 7,
+                c_int,
+                pointer,
+                c_size_t,
+                *[pointer] * 3,
+            ),
+        }
+        for kind in ("Tensor", "Filter", "Convolution"):
+            prototypes[f"cudnnCreate{kind}Descriptor"] = partial(self.new, kind), ctypes.POINTER(pointer)
+            prototypes[f"cudnnDestroy{kind}Descriptor"] = partial(self.destroy, kind), pointer
+        super().__init__(driver, "cudnnGetErrorString", prototypes)
+
+    def new(self, kind, made):
+        made[0] = 2**41 + next(self.driver.numbers)
+        self.descriptors[made[0]] = [kind]
+        return 0
+
+    def destroy(self, kind, descriptor):
+        return self.INVALID * (self.descriptors.pop(descriptor)[0] != kind)
+
+    def describe(self, descriptor, *numbers):
+        self.descriptors[descriptor] += numbers
+        return 0
+
+    def workspace_size(self, *arguments):
+        arguments[-1][0] = self.needed or 0
+        return 3003 * (self.needed is None)
+
+    def forward(self, handle, alpha, xd, x, wd, w, cd, algorithm, workspace, size, beta, yd, y):
+        xd, wd, cd, yd = (self.descriptors[descriptor] for descriptor in (xd, wd, cd, yd))
+        element = {0: hlo.F32, 1: hlo.F64, 2: hlo.F16, 9: hlo.BF16}[type := wd[1]]
+        is_valid = (
+            xd[:3] == yd[:3] == ["Tensor", 1, type]
+            and wd[:3] == ["Filter", type, 1]
+            and cd[7:] == [1, int(type == 1), 3 if type < 2 else 1]
+        )
+        dims = [(n, h, w, c) for n, c, h, w in (xd[3:], wd[3:], yd[3:])]
+        action = partial(convolve, Convolution(element, *dims, cd[1:3], cd[3:5], cd[5:7]), (x, w, y))
+        self.algorithms.append(algorithm)
+        return self.capture(
+            is_valid, [np.float32, np.float64][type == 1], (alpha, beta), (workspace, size), action
+        )

@@ -13,7 +13,7 @@ from jax import lax
 
 import xdsl_hlo
 from xdsl_hlo import HloError
-from xdsl_hlo.runtime.cuda import cublas, dlpack, driver
+from xdsl_hlo.runtime.cuda import dlpack, driver, library
 
 mock_cuda = pytest.importorskip("mock_cuda", reason="needs cuda-bindings")
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -25,16 +25,16 @@ PLAIN, ALIASED = DOUBLE % "", DOUBLE % ", input_output_alias={ {}: (0, {}, may-a
 def cuda(monkeypatch):
     """The mock, in place of `cuda.bindings.driver`. Afterwards, nothing may be left on its device."""
     mock = mock_cuda.Driver()
-    mock.blas = mock_cuda.Cublas(mock)
+    mock.cublas, mock.cudnn = mock_cuda.Cublas(mock), mock_cuda.Cudnn(mock)
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", mock)
     monkeypatch.setattr(driver, "ptx_of", mock.ptx_of)
-    monkeypatch.setattr(cublas, "load_library", lambda: mock.blas.library)
+    monkeypatch.setattr(library, "load_library", lambda name: getattr(mock, name).functions)
     driver.first_gpu.cache_clear()
     yield mock
     driver.first_gpu.cache_clear()
     if mock.memory:
         gc.collect()
-    assert not mock.memory and not mock.contexts
+    assert not mock.memory and not mock.contexts and not mock.cudnn.descriptors
     assert not any(map(mock.count, (mock.CUgraph, mock.CUgraphExec, mock.CUmodule)))
 
 
@@ -99,6 +99,32 @@ def test_products_on_cublas(cuda, type, subscripts, shapes):
         text = hlo_of(lambda a, b: jnp.einsum(subscripts, a, b), *(np.zeros(x, type) for x in shapes))
     check_compiled(text, target="cuda")
     assert "cuStreamEndCapture" in cuda.calls
+
+
+@pytest.mark.parametrize(
+    ("shapes", "window", "labels", "needed", "algorithm"),
+    [
+        ("f32[4,20,21,16] f32[3,3,16,40]", "size=3x3 pad=1_1x1_1", "b01f_01io->b01f", 1000, 1),
+        (
+            "f64[6,16,41,30] f64[40,16,3,2]",
+            "size=3x2 stride=2x1 pad=2_1x-1_3 rhs_dilate=1x2 rhs_reversal=1x0",
+            "bf01_oi01->f10b",
+            2**30,
+            0,
+        ),
+        ("bf16[4,20,21,16] bf16[40,3,3,16]", "size=3x3 pad=1_1x1_1", "b01f_o01i->b01f", None, 0),
+    ],
+)
+def test_convolutions_on_cudnn(cuda, shapes, window, labels, needed, algorithm):
+    cuda.cudnn.needed, (x, w) = needed, shapes.split()
+    text = f"""HloModule m
+    ENTRY e {{
+      x = {x} parameter(0)
+      w = {w} parameter(1)
+      ROOT y = convolution(x, w), window={{{window}}}, dim_labels={labels}
+    }}"""
+    check_compiled(text, target="cuda")
+    assert cuda.cudnn.algorithms == [algorithm]
 
 
 def test_device_arrays_are_shared_without_a_copy(cuda):
@@ -176,12 +202,12 @@ def test_a_call_works_again_after_a_failure(cuda):
             0,
             "cannot allocate 156.2 KiB: the GPU is out of memory",
         ),
-        ({}, 13, "cublasGemmStridedBatchedEx failed: CUBLAS_STATUS"),
+        ({}, 13, "cublasGemmStridedBatchedEx failed: THE_STATUS"),
     ]:
-        cuda.failures, cuda.blas.status = failures, status
+        cuda.failures, cuda.cublas.status = failures, status
         with pytest.raises(HloError, match=message):
             executable(a)
-    cuda.blas.status = 0
+    cuda.cublas.status = 0
     assert_close(executable(a), a @ a)
 
 

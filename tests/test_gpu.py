@@ -87,7 +87,7 @@ CASES = SHARED_CASES | {
 REDUCED = {
     "gpt_train": {"layers": 1, "batch": 2, "length": 32, "width": 16, "heads": 2, "vocab": 50},
     "mlp_train": {"layers": 4, "batch": 256, "width": 128},
-    "resnet_train": {"blocks": 1, "batch": 4, "side": 8, "channels": 8},
+    "resnet_train": {"blocks": 1, "batch": 8, "side": 8, "channels": 32},
     "lstm_train": {"steps": 16, "batch": 4, "width": 8},
 }
 
@@ -166,9 +166,10 @@ def test_softmax_is_one_kernel_that_loads_each_element_once():
     assert ptx.count("ld.global") == ptx.count("ld.global.v4") == ptx.count("st.global.v4") == 2
 
 
-def test_a_small_loop_is_one_launch():
+def test_a_small_loop_is_one_launch_and_a_counted_one_waits_for_nothing():
     assert [type(step) for step in steps_of(nested_loops, (700,))] == [plan.Batch]
-    assert len(steps_of(nested_loops, (1501,))) > 1
+    (outer,) = (step for step in steps_of(nested_loops, (1501,)) if isinstance(step, plan.Repeat))
+    assert outer.trips == 4 and {plan.While, plan.Switch} <= set(map(type, outer.body))
 
 
 def test_independent_kernels_have_no_edge():
@@ -189,7 +190,7 @@ def test_edges_order_every_pair_that_conflicts():
         ]
         return cells[0] & cells[1]
 
-    nodes, ancestors = [plan.Gemm(None, spans(), spans()) for _ in range(80)], []
+    nodes, ancestors = [plan.LibraryCall(None, spans(), spans()) for _ in range(80)], []
     for number, (node, needs) in enumerate(zip(nodes, plan.dependencies(nodes))):
         ancestors.append(set(needs).union(*(ancestors[earlier] for earlier in needs)))
         conflicts = {

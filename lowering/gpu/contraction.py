@@ -1,4 +1,4 @@
-"""The kernel of a fusion around a dot that cuBLAS does not take, which includes every convolution.
+"""The kernel of a fusion around a dot, which is also what a convolution without cuDNN has become.
 
     for each step of the sum:
         load a tile of each operand into shared memory, through whatever windows and converts it has

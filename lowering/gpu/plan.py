@@ -44,15 +44,27 @@ class Product(NamedTuple):
     result: hlo.Element
 
 
-class Gemm(NamedTuple):
-    """A call to cuBLAS. It reads two operands, and writes the result and its workspace."""
+class Convolution(NamedTuple):
+    """Its arrays have their features last, and its kernel has the output's features first."""
 
-    product: Product
+    element: hlo.Element
+    input: hlo.Dims
+    kernel: hlo.Dims
+    output: hlo.Dims
+    padding: hlo.Dims
+    strides: hlo.Dims
+    dilations: hlo.Dims
+
+
+class LibraryCall(NamedTuple):
+    """It reads two operands, and writes the result and its workspace."""
+
+    work: Product | Convolution
     reads: list[Span]
     writes: list[Span]
 
 
-Node: TypeAlias = Launch | Gemm
+Node: TypeAlias = Launch | LibraryCall
 
 
 @dataclass(eq=False)
@@ -81,7 +93,7 @@ class Switch(NamedTuple):
     branches: list[list[Step]]
 
 
-Step: TypeAlias = Launch | Gemm | Batch | While | Repeat | Switch | HostCall
+Step: TypeAlias = Launch | LibraryCall | Batch | While | Repeat | Switch | HostCall
 
 
 def all_steps(steps: Sequence[Step]) -> Iterator[Step]:

@@ -1,6 +1,5 @@
 """A whole module as an NVVM module and a launch plan."""
 
-import math
 import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -9,7 +8,8 @@ from typing import Any
 from llvmlite import ir
 
 from xdsl_hlo.analysis import gpu
-from xdsl_hlo.analysis.kernels import depth_of, dot_of
+from xdsl_hlo.analysis.kernels import dot_of
+from xdsl_hlo.analysis.loops import noted_trips
 from xdsl_hlo.analysis.slots import ALIGNMENT
 from xdsl_hlo.analysis.target import Target
 from xdsl_hlo.dialects import hlo
@@ -18,6 +18,7 @@ from xdsl_hlo.lowering.emit import I32, I64, VOID, Value
 from xdsl_hlo.lowering.gpu import plan
 from xdsl_hlo.lowering.gpu.contraction import emit_contraction
 from xdsl_hlo.lowering.gpu.kernel import Kernel, NewKernel, Pass, nvvm
+from xdsl_hlo.lowering.gpu.library import library_work
 from xdsl_hlo.lowering.gpu.loops import emit_copy, emit_loops
 from xdsl_hlo.lowering.gpu.plan import ARENA, CONSTANTS, FIRST_ARGUMENT, Launch, Span, Step
 from xdsl_hlo.lowering.gpu.prefix import emit_prefix
@@ -130,7 +131,7 @@ class _Emitter(ScheduleWalk[list[Step]]):
             Span(scratch, size),
         ]
         if isinstance(op, hlo.FusionOp) and gpu.is_library_call(op):
-            steps.append(plan.Gemm(_product(op), reads, writes))
+            steps.append(plan.LibraryCall(library_work(op), reads, writes))
             return
 
         def new_kernel(blocks: int, numbers: int = 0) -> Kernel:
@@ -173,8 +174,12 @@ class _Emitter(ScheduleWalk[list[Step]]):
 
     def _while(self, steps: list[Step], op: hlo.WhileOp, state: list[Place]) -> None:
         (test, (flag,)), (body, _) = (self._steps(callee, [state]) for callee in op.callees())
-        steps += test
-        self._control(steps, op, plan.While(flag, body + test))
+        has_effects = any(isinstance(step, HostCall) for step in plan.all_steps(test))
+        if (trips := noted_trips(op)) is not None and not has_effects:
+            self._control(steps, op, plan.Repeat(trips, body))
+        else:
+            steps += test
+            self._control(steps, op, plan.While(flag, body + test))
 
     def _tiles(self, steps: list[Step], op: hlo.TileLoopOp, operands: list[Place]) -> None:
         op.require(op.threads.data == 1, "a GPU runs tiles in turn, and not on threads")
@@ -188,23 +193,6 @@ def _finished(passes: list[Pass]) -> list[Pass]:
     for kernel in {kernel for kernel, _ in passes}:
         kernel.b.ret_void()
     return passes
-
-
-def _product(fusion: hlo.FusionOp) -> plan.Product:
-    dot, parameters = fusion.body.root, fusion.body.parameters
-    if not isinstance(dot, hlo.DotOp):
-        fusion.fail("a library call must end in a dot")
-    sources = [x.inputs[0] if isinstance(x, hlo.ConvertOp) else x for x in dot.inputs]
-    left, right = (gpu.matrix_strides(dot, side) for side in (0, 1))
-    if not (
-        left and right and sources == parameters and sources[0].shape.element is sources[1].shape.element
-    ):
-        fusion.fail("a library call must multiply its two operands, as strided batches of matrices")
-    rows, columns = (math.prod(x.shape.dims[d] for d in dot.free(side)) for side, x in enumerate(dot.inputs))
-    elements = sources[0].shape.element, dot.shape.element
-    return plan.Product(
-        dot.shape.size // (rows * columns), rows, columns, depth_of(dot), (left, right), *elements
-    )
 
 
 def _emit_fusion(new_kernel: NewKernel, op: hlo.FusionOp) -> list[Pass]:

@@ -4,7 +4,7 @@
 PASSES = {
     "hlo-fuse": "passes.fusion.fuse:Fuse",
     "hlo-fuse-rows": "passes.fusion.rows:FuseRows",
-    "hlo-library-dots": "passes.fusion.library_dots:LibraryDots",
+    "hlo-library-calls": "passes.fusion.library_calls:LibraryCalls",
     "hlo-fusion-merger": "passes.fusion.fuse:MergeFusions",
     "hlo-lower-contractions": "passes.fusion.windows:LowerContractions",
     "hlo-reserve-scratch": "passes.fusion.scratch:ReserveScratch",

@@ -14,7 +14,7 @@ from xdsl_hlo.passes.base import HloPass
 class ReserveScratch(HloPass):
     """Notes on each kernel the bytes that its threads need for packed panels, partial sums and sorting.
 
-    On a GPU that includes the workspaces of cuBLAS.
+    On a GPU that includes the workspaces of cuBLAS and cuDNN.
     """
 
     name = "hlo-reserve-scratch"

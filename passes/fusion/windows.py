@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from xdsl_hlo.analysis.gpu import suits_cudnn
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
 
@@ -19,15 +20,17 @@ class LowerContractions(HloPass):
 
     The unfolded array is never stored: it fuses into the kernel's addresses. Dots get operands of
     the type in which they sum, and those with a vector for an operand become multiply and reduce.
+    With `spare_cudnn`, the convolutions that `hlo-library-calls` takes stay as they are.
     """
 
     name = "hlo-lower-contractions"
+    spare_cudnn: bool = False
 
     def run(self, module: hlo.HloModuleOp) -> None:
         for computation in module.computations(hlo.Role.SEQUENTIAL):
             for op in computation.instructions:
                 match op:
-                    case hlo.ConvolutionOp():
+                    case hlo.ConvolutionOp() if not (self.spare_cudnn and suits_cudnn(op)):
                         hlo.replace(op, _convolution(hlo.Builder.before(op), op))
                     case hlo.ReduceWindowOp():
                         hlo.replace(op, _reduce_window(hlo.Builder.before(op), op))

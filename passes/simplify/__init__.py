@@ -16,5 +16,6 @@ PASSES: dict[str, str] = {
     "hlo-hoist-invariants": "passes.simplify.hoist:HoistInvariants",
     "hlo-unroll": "passes.simplify.unroll:Unroll",
     "hlo-layout-assignment": "passes.simplify.layout:LayoutAssignment",
+    "hlo-note-trip-counts": "passes.simplify.trip_counts:NoteTripCounts",
     "hlo-reduce-precision-insertion": "passes.simplify.reduce_precision:ReducePrecisionInsertion",
 }

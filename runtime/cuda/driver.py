@@ -12,14 +12,17 @@ from xdsl_hlo.analysis.gpu import THREADS
 from xdsl_hlo.analysis.memory import format_bytes
 from xdsl_hlo.analysis.target import PTX_VERSIONS
 from xdsl_hlo.dialects import hlo
-from xdsl_hlo.lowering.gpu.plan import Batch, Gemm, Launch, all_steps
+from xdsl_hlo.lowering.gpu.plan import Batch, Convolution, Launch, LibraryCall, Product, all_steps
 from xdsl_hlo.lowering.gpu.program import Program
 from xdsl_hlo.lowering.gpu.ptx import ptx_of
 from xdsl_hlo.runtime.cuda.cublas import Cublas
+from xdsl_hlo.runtime.cuda.cudnn import Cudnn
 from xdsl_hlo.runtime.cuda.device import Device, Handle, arguments_of
 from xdsl_hlo.runtime.cuda.dlpack import CUDA
+from xdsl_hlo.runtime.cuda.library import Library
 from xdsl_hlo.runtime.workspace import Array
 
+_LIBRARIES = {Product: Cublas, Convolution: Cudnn}
 _NO_DEVICE = 'there is no CUDA device; target="cuda-sim" runs without one'
 _ADVICE = {
     "CUDA_ERROR_NO_DEVICE": _NO_DEVICE,
@@ -42,7 +45,8 @@ class Gpu(Device):
 
     def __init__(self, api: Any):
         super().__init__()
-        self._api, self.dlpack, self._cublas = api, (CUDA, 0), None
+        self._api, self.dlpack = api, (CUDA, 0)
+        self._libraries: dict[type, Library] = {}
         try:
             self._call("cuInit", 0)
         except (RuntimeError, OSError) as error:
@@ -111,8 +115,9 @@ class Gpu(Device):
             self._call("cuStreamSynchronize", self._stream)
 
     def load(self, program: Program) -> Handle:
-        if self._cublas is None and any(isinstance(step, Gemm) for step in all_steps(program.steps)):
-            self._cublas = Cublas(int(self._recording))
+        for step in all_steps(program.steps):
+            if isinstance(step, LibraryCall) and (kind := type(step.work)) not in self._libraries:
+                self._libraries[kind] = _LIBRARIES[kind](int(self._recording))
         module = self._call("cuModuleLoadData", ptx_of(program).encode() + b"\0")
         code = Handle(self, {}, partial(self._call, "cuModuleUnload", module))
         for kernel, name in program.kernels.items():
@@ -127,7 +132,7 @@ class Gpu(Device):
                 if isinstance(node, Launch):
                     added.append(self._add_kernel(where, code.value[node.kernel], node, addresses))
                 else:
-                    added.append(self._add_gemm(where, node, addresses))
+                    added.append(self._add_library_call(where, node, addresses))
             ready = self._call("cuGraphInstantiate", graph, 0)
         finally:
             self._call("cuGraphDestroy", graph)
@@ -146,15 +151,14 @@ class Gpu(Device):
         node.sharedMemBytes = launch.kernel.shared_bytes
         return self._call("cuGraphAddKernelNode", *where, node)
 
-    def _add_gemm(self, where: Sequence[Any], gemm: Gemm, addresses: Sequence[int]) -> Any:
-        """What cuBLAS would launch is captured as a graph, which becomes one node of ours."""
-        assert self._cublas is not None
+    def _add_library_call(self, where: Sequence[Any], call: LibraryCall, addresses: Sequence[int]) -> Any:
+        """What the library would launch is captured as a graph, which becomes one node of ours."""
         mode = self._api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self._call("cuStreamBeginCapture", self._recording, mode)
         child = None
         try:
             try:
-                self._cublas.multiply(gemm, addresses)
+                self._libraries[type(call.work)].run(call, addresses)
             finally:
                 child = self._call("cuStreamEndCapture", self._recording)
             return self._call("cuGraphAddChildGraphNode", *where, child)

@@ -101,13 +101,8 @@ class GpuExecutable:
                 self._device.synchronize(everything=stays)
                 inputs, outputs = self._buffers(given, donate)
                 addresses = self._constants.address, self._arena.value, *(x.address for x in inputs + outputs)
-                _Run(
-                    self._device,
-                    self._code,
-                    addresses,
-                    self._graphs_for(addresses),
-                    Host((), self._targets, infeed, outfeed),
-                ).steps(self.program.steps)
+                graphs, host = self._graphs_for(addresses), Host((), self._targets, infeed, outfeed)
+                _Run(self._device, self._code, addresses, graphs, host).steps(self.program.steps)
             finally:
                 self._is_running = False
             results: list[Any] = [

@@ -1,4 +1,4 @@
-"""The device of the target `cuda-sim`: host memory, host threads, and NumPy in place of cuBLAS.
+"""The device of the target `cuda-sim`: host memory, host threads, and NumPy in place of the libraries.
 
 It takes every liberty that a GPU has. New memory is poisoned, and a graph's nodes run in the order
 furthest from the schedule's that their edges allow.
@@ -11,12 +11,14 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from xdsl_hlo.analysis.target import DEFAULT_SM
-from xdsl_hlo.lowering.gpu.plan import Batch, Launch, Node
+from xdsl_hlo.dialects import hlo
+from xdsl_hlo.lowering.gpu.plan import Batch, Convolution, Launch, Node, Product
 from xdsl_hlo.lowering.gpu.program import Program
 from xdsl_hlo.runtime.cuda.cublas import DATA_TYPES, Call, Matrices
-from xdsl_hlo.runtime.cuda.device import Device, Handle, arguments_of
+from xdsl_hlo.runtime.cuda.device import Device, Handle, address_of, arguments_of
 from xdsl_hlo.runtime.cuda.dlpack import HOST
 from xdsl_hlo.runtime.cuda.threads import POISON, HostKernels
 from xdsl_hlo.runtime.workspace import Array, Block
@@ -60,7 +62,15 @@ class Simulator(Device):
     def record(self, code: _Code, batch: Batch, addresses: Sequence[int]) -> list[Callable[[], None]]:
         def action(node: Node) -> Callable[[], None]:
             if not isinstance(node, Launch):
-                return partial(multiply, Call.of(node, addresses))
+                work, arrays = (
+                    node.work,
+                    [address_of(x.place, addresses) for x in (*node.reads, node.writes[0])],
+                )
+                return (
+                    partial(multiply, Call.of(work, arrays))
+                    if isinstance(work, Product)
+                    else partial(convolve, work, arrays)
+                )
             name, kernel = code.program.kernels[node.kernel], node.kernel
             return partial(
                 code.kernels.launch, name, kernel.blocks, kernel.shared_bytes, arguments_of(node, addresses)
@@ -105,3 +115,20 @@ def multiply(call: Call) -> None:
     a, b = view(call.a, call.m, call.k, call.transpose_a), view(call.b, call.k, call.n, call.transpose_b)
     with np.errstate(all="ignore"):
         c[...] = a.astype(c.dtype) @ b.astype(c.dtype)
+
+
+def convolve(work: Convolution, arrays: Sequence[int]) -> None:
+    """What cudnnConvolutionForward computes."""
+
+    def view(address: int, dims: hlo.Dims) -> Array:
+        memory = (ctypes.c_char * hlo.Shape(work.element, dims).bytes).from_address(address)
+        return np.ndarray(dims, work.element.dtype, memory)
+
+    x, kernel, result = map(view, arrays, (work.input, work.kernel, work.output))
+    summed = np.float64 if work.element is hlo.F64 else np.float32
+    padded = np.pad(x.astype(summed), [(0, 0), *zip(work.padding, work.padding), (0, 0)])
+    reach = [(size - 1) * dilation + 1 for size, dilation in zip(work.kernel[1:3], work.dilations)]
+    (u, v), (a, b) = work.strides, work.dilations
+    windows = sliding_window_view(padded, (1, *reach, 1))[:, ::u, ::v, :, 0, ::a, ::b, 0]
+    with np.errstate(all="ignore"):
+        result[...] = np.tensordot(windows, kernel.astype(summed), ((4, 5, 3), (1, 2, 3)))
