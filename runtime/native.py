@@ -56,13 +56,12 @@ class NativeCode:
     """A loaded LLVM module or object file. Its functions stay valid for as long as this object lives."""
 
     def __init__(self, code: str | bytes):
-        # The engine reads these bytes where they are.
-        self._object = object_code(code) if isinstance(code, str) else code
+        content = object_code(code) if isinstance(code, str) else code
         self._context = binding.create_context()
         self._engine = binding.create_mcjit_compiler(
             binding.parse_assembly("", self._context), host_machine()
         )
-        self._engine.add_object_file(binding.ObjectFileRef.from_data(self._object))
+        self._engine.add_object_file(binding.ObjectFileRef.from_data(content))
         self._engine.finalize_object()
         weakref.finalize(self, _close_in_order, self._engine, self._context).atexit = False
 
