@@ -191,7 +191,7 @@ def compile_group(
 
 
 class GlobalExecutable:
-    """A `shard_map` program behind the interface of a single executable, for `jit`. `memory` is a member's."""
+    """A `shard_map` program with the interface of one executable, for `jit`. `memory` is a member's."""
 
     def __init__(
         self,

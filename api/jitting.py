@@ -33,6 +33,7 @@ except ImportError:
 
 if TYPE_CHECKING:
     from xdsl_hlo import Executable, Memory
+    from xdsl_hlo.runtime.cuda.executable import GpuExecutable
 
 # Closed-over arrays of this many elements become hidden arguments, since text is slow to carry them.
 HOISTED_SIZE = 4096
@@ -45,7 +46,7 @@ Keywords = str | Iterable[str]
 class _Entry(NamedTuple):
     """What a call needs for one signature. Positions count the hidden arguments and results too."""
 
-    executable: Executable | GlobalExecutable
+    executable: Executable | GpuExecutable | GlobalExecutable
     hidden_arguments: list[Any]
     argument_conversions: Conversions
     donated: tuple[int, ...]
@@ -101,7 +102,7 @@ class Jitted:
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def compile(self, *args: Any, **kwargs: Any) -> Executable | GlobalExecutable:
+    def compile(self, *args: Any, **kwargs: Any) -> Executable | GpuExecutable | GlobalExecutable:
         """The executable for these arguments, or for `jax.ShapeDtypeStruct`s. Nothing runs."""
         key, leaves = self._signature(args, kwargs)
         entry = self._entries.get(key) or self._add(key, args, kwargs, leaves)

@@ -91,7 +91,8 @@ def test_the_four_meanings_of_replica_groups():
         """x = u32[1] reshape(add(multiply(u32[] replica-id(), u32[] constant(10)), u32[] partition-id()))
         a = u32[2] all-gather(x), dimensions={0}, replica_groups={{1,0}}
         b = u32[4] all-gather(x), dimensions={0}, channel_id=1
-        c = u32[2] all-gather(x), dimensions={0}, channel_id=2, replica_groups={{0,3},{2,1}}, use_global_device_ids=true
+        c = u32[2] all-gather(x), dimensions={0}, channel_id=2,
+            replica_groups={{0,3},{2,1}}, use_global_device_ids=true
         d = collective-permute(x), channel_id=3, source_target_pairs={{1,0}}
         e = all-to-all(x, d), channel_id=4
         ROOT all = concatenate(a, b, c, d, e#0, e#1), dimensions={0}""",
@@ -193,6 +194,19 @@ def test_each_module_keeps_its_own_limit():
     assert mismatch(group(*arguments), evaluate_group(texts, *arguments), scale=10) is None
     with pytest.raises(MemoryLimitError, match="@a does not fit"):
         compile_group(texts, memory_limit=[100, None])
+
+
+def test_loops_that_communicate_are_not_checkpointed():
+    def loss(x):
+        return lax.scan(lambda x, _: (jnp.sin(x) * lax.psum(x.mean(), "i"), None), x, length=50)[0].sum()
+
+    mesh, x = AbstractMesh((2,), ("i",)), np.ones(4096, np.float32)
+    gradient = jax.shard_map(jax.grad(loss), mesh=mesh, in_specs=P("i"), out_specs=P("i"), check_vma=False)
+    text = data_parallel.as_text(gradient, x)
+    with pytest.raises(MemoryLimitError) as caught:
+        compile_group(text, 1)
+    modules = [compile_group(text, limit).executables[0].module for limit in (None, caught.value.lowest_peak)]
+    assert [sum(isinstance(op, hlo.Collective) for op in module.walk()) for module in modules] == [3, 3]
 
 
 def test_failures_stop_every_thread():

@@ -46,9 +46,7 @@ def assign_routes(group: ModuleGroup) -> Routes:
         routes.add(id, f"{op.opcode()} %{op.id} {where}", group.members(op))
         for op in ops:
             op.set(channel_id=id)
-    nested = [
-        ops for ops in group.companions if isinstance(ops[0], hlo.WhileOp) and group.sites(ops[0].computation)
-    ]
+    nested = [ops for ops in group.companions if isinstance(ops[0], hlo.WhileOp) and _repeats(group, ops[0])]
     for id, loops in enumerate(nested, first_id + len(group.collectives)):
         _add_fence(loops, id, routes, grid.size)
     return routes
@@ -59,6 +57,12 @@ def _check_one_device_each(group: ModuleGroup) -> None:
     for op in (op for ops in (*group.channels.values(), *group.collectives) for op in ops):
         if group.device(first := firsts.setdefault(op.module, op)) != group.device(op):
             raise hlo.HloError(f"{place(first)} and {place(op)} are on two devices, but a module runs on one")
+
+
+def _repeats(group: ModuleGroup, op: hlo.Instruction) -> bool:
+    """Whether an instruction can run more than once in a call."""
+    sites = group.sites(op.computation)
+    return len(sites) > 1 or any(isinstance(s.op, hlo.WhileOp) or _repeats(group, s.op) for s in sites)
 
 
 def _add_fence(loops: Sequence[hlo.Instruction], id: int, routes: Routes, size: int) -> None:
