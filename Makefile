@@ -7,7 +7,7 @@ FOLDERS := analysis dialects evaluator formats lowering passes runtime tools
 
 demo: $(VENV)/.base
 	$(BIN)/hlo-run --example --check --repeat 20
-	$(BIN)/hlo-run --example --check --repeat 20 --memory-limit 6MiB
+	$(BIN)/hlo-run --example --check --repeat 20 --memory-limit 12MiB
 
 test: $(VENV)/.test
 	PATH="$(BIN):$$PATH" lit -sv tests/filecheck

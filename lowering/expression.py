@@ -141,7 +141,9 @@ class Graph:
             except StopIteration as finished:
                 answer = self._known[stack.pop()[0]] = finished.value
                 continue
-            if (answer := self._known.get(asked) or self.given.get(asked[0])) is None:
+            if asked[0] in self.given:
+                answer = self.given[asked[0]]
+            elif (answer := self._known.get(asked)) is None:
                 stack.append((asked, _rule(asked[0])(self, *asked)))
         return answer
 

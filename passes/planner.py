@@ -28,8 +28,8 @@ from xdsl_hlo.passes.simplify.trip_counts import NoteTripCounts
 from xdsl_hlo.passes.tiling.checkpoint import MAX_LEVELS, CheckpointLoops, least_bytes
 from xdsl_hlo.passes.tiling.tile import Tile
 
-# The search ends with this many plans that fit, or with one this close to the time without a limit.
-ENOUGH_PLANS = 3
+# The search ends this many plans after the first that fits, or at one this close to the time without a limit.
+MORE_PLANS = 2
 GOOD_ENOUGH = 1.15
 SMALLEST_BUDGET = 4096
 
@@ -39,6 +39,10 @@ class Strategy(NamedTuple):
     tiled: bool = True
     budget: int | None = None  # for the arrays inside each tile loop
     recompute: bool = False  # large arrays, instead of passing them between tile loops
+
+    def asks_as_much_as(self, other: Strategy) -> bool:
+        smaller = (self.budget or math.inf) <= (other.budget or math.inf)
+        return other.tiled and smaller and self.levels == other.levels
 
 
 class Plan(NamedTuple):
@@ -95,10 +99,12 @@ class _Search:
         free = self._planned(_fused(fastest).clone(), None)
         if free.memory.peak_bytes <= self.limit:
             return free.module
+        since_a_fit = 0
         for candidate in self._candidates(free.memory, {outline: fastest}):
             self._try(candidate)
+            since_a_fit += bool(self.fitting)
             quickest = min((plan.seconds for plan in self.fitting), default=math.inf)
-            if len(self.fitting) == ENOUGH_PLANS or quickest <= GOOD_ENOUGH * free.seconds:
+            if since_a_fit > MORE_PLANS or quickest <= GOOD_ENOUGH * free.seconds:
                 break
         if not self.fitting:
             raise self._error(free)
@@ -108,13 +114,17 @@ class _Search:
         """Each different module that the strategies give, fused, the most promising first."""
         seen: set[Hashable] = set()
         strategies = self._strategies(free)
-        for number, strategy in enumerate(strategies, 1):
+        for number in range(1, len(strategies) + 1):
             log.info("fitting %s: plan %d of at most %d", format_bytes(self.limit), number, len(strategies))
+            strategy = strategies[number - 1]
             module = self.module.clone()
             _tile(module, strategy)
             if (outline := _outline(module)) not in seen:
                 seen.add(outline)
                 yield ready.get(outline) or _fused(module)
+            if not self.fitting and strategy.tiled and strategy.recompute:
+                # What asks less than a strategy that missed can wait until the end.
+                strategies[number:] = sorted(strategies[number:], key=strategy.asks_as_much_as)
 
     def _strategies(self, free: Memory) -> list[Strategy]:
         room = max(1, self.limit - (free.peak_bytes - free.temp_bytes))

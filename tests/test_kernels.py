@@ -92,5 +92,7 @@ def test_running_reductions_take_any_combiner_and_count_the_initial_value_once()
 
     x = np.random.default_rng(0).standard_normal((9, 70), np.float32)
     text = hlo_of(running, x)
-    assert_close(xdsl_hlo.compile(text)(x), jax.jit(running)(x))
+    from_one, *others = xdsl_hlo.compile(text)(x)
+    assert_close(from_one, 1 + x.cumsum(1))
+    assert_close(others, jax.jit(running)(x)[1:])
     check_pass(text, Simplify(), x)

@@ -16,7 +16,7 @@ from xdsl_hlo.evaluator.arguments import describe, flatten, unflatten
 from xdsl_hlo.evaluator.compare import mismatch, random_arguments
 from xdsl_hlo.groups import EvaluatedGroup, Group, compile_group, is_group, world_of
 from xdsl_hlo.loading import evaluate, parse
-from xdsl_hlo.runtime.executable import Executable
+from xdsl_hlo.runtime.executable import KernelTime
 from xdsl_hlo.runtime.files import replacing
 from xdsl_hlo.tools.errors import reporting_errors
 from xdsl_hlo.tools.inputs import add_input_options, read_input, require_input
@@ -78,8 +78,7 @@ def _print_results(results: Sequence[Any]) -> None:
         print(f"and {len(results) - SHOWN} more results")
 
 
-def _print_profile(executable: Executable, arguments: Sequence[Any]) -> None:
-    times = executable.profile(*arguments)
+def _print_profile(times: Sequence[KernelTime]) -> None:
     total = sum(seconds for _, seconds in times) or 1
     print(f"{'ms':>9} {'share':>6}  {'kernel':32} {'result':28} source")
     for op, seconds in times:
@@ -156,7 +155,7 @@ def _run(options: argparse.Namespace) -> None:
     print(times, executable.memory.describe(), sep="\n")
     _check_and_save(options, results, lambda: evaluate(module, *arguments))
     if options.profile:
-        _print_profile(executable, arguments)
+        _print_profile(executable.profile(*arguments))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -15,6 +15,10 @@ SMALL_BYTES = 256
 # These bound a kernel's code, and with it the time that LLVM takes.
 MAX_KERNEL_OPS = 400
 MAX_COPIES = 32
+# The changes of index between a kernel's position and a load. One after a reshape counts as several,
+# since it can double the size of the address's expression.
+MAX_PATH_LENGTH = 48
+AFTER_RESHAPE = 6
 
 _COMPUTED = (hlo.Elementwise, hlo.BitcastConvertOp, hlo.PadOp, hlo.ConcatenateOp, hlo.GatherOp, hlo.ReduceOp)
 _ONLY_OUTPUTS = (hlo.DotOp, hlo.DynamicUpdateSliceOp, hlo.ScatterOp)
@@ -72,6 +76,8 @@ class Inlining:
         instructions = computation.instructions
         self.reads: dict[hlo.Instruction, set[Read]] = {op: set() for op in instructions}
         self._paths: dict[tuple[int, hlo.Instruction, int], int] = {}
+        self._path_lengths = {0: 0}
+        self._reshaped_paths: set[int] = set()
         self._position = {op: i for i, op in enumerate(instructions)}
         self._updates = {target: op for op in instructions for target in destinations(op)}
         self._apart = computation.pinned()
@@ -126,6 +132,8 @@ class Inlining:
             return False
         if self._would_outlive_its_operand(op, reads):
             return False
+        if op.operands and any(self._path_lengths[read.path] >= MAX_PATH_LENGTH for read in reads):
+            return False
         if isinstance(op, (*VIEWS, hlo.IotaOp)):
             return len(reads) <= 16 * MAX_KERNEL_OPS and not _is_better_stored(op, reads)
         if any(read.access is Access.BY_DOT for read in reads):
@@ -157,6 +165,8 @@ class Inlining:
             self._keep_readers_apart(op)
         if isinstance(op, hlo.ScatterOp) and _scatters_single_elements(op):
             self._unvectorized.add(op)
+        if isinstance(op, hlo.ReshapeOp):
+            self._reshaped_paths.update(read.path for read in reads)
         for number, operand in enumerate(op.inputs):
             if number in updated:
                 self._needed.add(operand)
@@ -165,6 +175,8 @@ class Inlining:
             else:
                 for read in reads:
                     path = self._paths.setdefault((read.path, op, number), len(self._paths) + 1)
+                    step = AFTER_RESHAPE if read.path in self._reshaped_paths else 1
+                    self._path_lengths[path] = self._path_lengths[read.path] + step
                     self.reads[operand].add(
                         Read(read.output, max(access, read.access), path, read.copies * _copies(op))
                     )

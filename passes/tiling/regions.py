@@ -28,6 +28,11 @@ class Region:
     # Members of earlier regions that this one computes again, instead of reading their results.
     borrowed: Axes = field(default_factory=dict)
 
+    def forget_erased(self) -> None:
+        """An op is erased once every loop that read it computes it again."""
+        self.axes = {op: axis for op, axis in self.axes.items() if op.parent}
+        self.borrowed = {op: axis for op, axis in self.borrowed.items() if op.parent}
+
 
 def find_regions(graph: TileGraph, recompute: bool) -> list[Region]:
     """The regions around the large arrays. Later ones never feed earlier ones."""

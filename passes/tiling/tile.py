@@ -64,8 +64,10 @@ class Tile(HloPass):
         graph = TileGraph(computation, effects, large, LoopAxes(effects, large))
         # Last first: what a later loop computes again, an earlier one need not give as a result.
         for region in reversed(find_regions(graph, self.recompute)):
-            tiling = choose_tiling(graph, region, target, budget)
-            if tiling.size < region.extent and (results := _results(graph, region)):
+            region.forget_erased()
+            if not (results := _results(graph, region)):
+                continue
+            if (tiling := choose_tiling(graph, region, target, budget)).size < region.extent:
                 for old, new in build_loop(graph, region, tiling, results).items():
                     old.result.replace_all_uses_with(new.result)
                 _erase_unused([*region.axes, *results], graph, effects)
@@ -84,8 +86,9 @@ def _results(graph: TileGraph, region: Region) -> list[hlo.Instruction]:
             )
         return escapes[op]
 
-    members = [op for op in region.axes if op.parent]
-    arrays = [x for op in members for x in (op.users if isinstance(op.any_shape, hlo.TupleShape) else [op])]
+    arrays = [
+        x for op in region.axes for x in (op.users if isinstance(op.any_shape, hlo.TupleShape) else [op])
+    ]
     return list(filter(is_read_outside, arrays))
 
 
