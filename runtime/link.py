@@ -54,6 +54,7 @@ class Link:
         self._started: dict[int, list[_Message]] = {}
         self._next_check = time.monotonic() + CHECK_SECONDS
         self._thread: int | None = None
+        self._where = "a loop"
 
     # Collectives
 
@@ -142,7 +143,9 @@ class Link:
 
     def _wait(self, messages: list[_Message], what: str) -> None:
         handles = [message.handle for message in messages]
-        self.check(what)
+        self._where = what
+        self.check()
+        self._where = f"a loop after {what}"
         if self.transport.complete(handles, CHECK_SECONDS):
             return
         self.transport.publish(Status(dict(self._posted), [(m.end, m.number) for m in messages], what))
@@ -156,10 +159,10 @@ class Link:
                     f"is stuck at {what}, since member {peer} {state}; do their trip counts differ?", True
                 )
 
-    def check(self, what: str = "a loop") -> None:
+    def check(self) -> None:
         """Raise an error if the group has to stop. The pool's workers come by here too, and do nothing."""
         if time.monotonic() >= self._next_check and threading.get_ident() == self._thread:
-            self._checked_statuses(what)
+            self._checked_statuses(self._where)
 
     def _checked_statuses(self, what: str) -> dict[int, Status]:
         self._next_check = time.monotonic() + CHECK_SECONDS

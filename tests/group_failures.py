@@ -84,8 +84,8 @@ def check_all(group):
 
     works()
     for answers, message in [
-        (([2, 3], [2, 2]), r"member 0 \(@a\) \w+ .*at send-done %done on channel 7"),
-        (([2, 2], [2, 3]), r"member 1 \(@b\) \w+ .*at recv-done %done on channel 7"),
+        (([2, 3], [2, 2]), r"member 0 \(@a\) .*send-done %done on channel 7"),
+        (([2, 2], [2, 3]), r"member 1 \(@b\) .*recv-done %done on channel 7"),
         (([3, 2], [2, 3]), r"(?s)(?=.*trip counts differ).*channel 7"),
         (
             ([2, 2], [2, boom]),

@@ -197,16 +197,17 @@ def test_each_module_keeps_its_own_limit():
 
 
 def test_loops_that_communicate_are_not_checkpointed():
-    def loss(x):
-        return lax.scan(lambda x, _: (jnp.sin(x) * lax.psum(x.mean(), "i"), None), x, length=50)[0].sum()
+    def loss(w, x):
+        """Only the backward loop communicates: it sums the gradient of w."""
+        return lax.psum(lax.scan(lambda x, _: (jnp.sin(x * w), None), x, length=53)[0].sum(), "i")
 
-    mesh, x = AbstractMesh((2,), ("i",)), np.ones(4096, np.float32)
-    gradient = jax.shard_map(jax.grad(loss), mesh=mesh, in_specs=P("i"), out_specs=P("i"), check_vma=False)
-    text = data_parallel.as_text(gradient, x)
+    mesh = AbstractMesh((2,), ("i",))
+    gradient = jax.shard_map(jax.grad(loss), mesh=mesh, in_specs=(P(), P("i")), out_specs=P())
+    text = data_parallel.as_text(gradient, np.float32(1), np.ones(4096, np.float32))
     with pytest.raises(MemoryLimitError) as caught:
         compile_group(text, 1)
     modules = [compile_group(text, limit).executables[0].module for limit in (None, caught.value.lowest_peak)]
-    assert [sum(isinstance(op, hlo.Collective) for op in module.walk()) for module in modules] == [3, 3]
+    assert [sum(isinstance(op, hlo.Collective) for op in module.walk()) for module in modules] == [1, 1]
 
 
 def test_failures_stop_every_thread():

@@ -68,14 +68,16 @@ def _repeats(group: ModuleGroup, op: hlo.Instruction) -> bool:
 def _add_fence(loops: Sequence[hlo.Instruction], id: int, routes: Routes, size: int) -> None:
     """Have peers meet after an inner loop. Otherwise 3 and 2 trips would pass for 2 and 3."""
     connected = IntDisjointSet(size=size)
-    for op in (op for loop in loops for op in hlo.communication_in(loop)):
-        for member, groups in routes[op.channel].groups.items():
+    inside = [routes[op.channel] for loop in loops for op in hlo.communication_in(loop)]
+    for route in inside:
+        for member, groups in route.groups.items():
             for group in groups:
                 connected.union(member, group[0])
     parts: dict[int, list[int]] = {}
     for member in range(size):
         parts.setdefault(connected[member], []).append(member)
-    routes.add(id, f"the end of the loop %{loops[0].id}", [tuple(part) for part in parts.values()])
+    name = f"the end of the loop %{loops[0].id} around {inside[0].name}"
+    routes.add(id, name, [tuple(part) for part in parts.values()])
     for loop in loops:
         b = hlo.Builder(loop.module, loop.computation, loop)
         b.anchor = loop.next_op if isinstance(loop.next_op, hlo.Instruction) else None
