@@ -87,4 +87,4 @@ def _view(frame: Any, place: Place, shape: hlo.Shape) -> Array:
     if not shape.bytes:
         return np.empty(shape.dims, shape.element.dtype)
     memory = (ctypes.c_char * shape.bytes).from_address(frame[place.entry] + place.offset)
-    return np.frombuffer(memory, shape.element.dtype).reshape(shape.dims)
+    return np.frombuffer(memoryview(memory), shape.element.dtype).reshape(shape.dims)

@@ -4,6 +4,7 @@ GPU_SWEEP=1 adds every family of ops, and assembles every workload.
 FUZZ_SEEDS=0:500 runs more random programs.
 """
 
+import contextlib
 import importlib
 import os
 import random
@@ -25,16 +26,20 @@ from test_kernels import CASES as SHARED_CASES
 
 import xdsl_hlo
 from xdsl_hlo import HloError
-from xdsl_hlo.lowering.gpu import plan
+from xdsl_hlo.analysis import gpu
+from xdsl_hlo.analysis.target import Target
+from xdsl_hlo.lowering.gpu import plan, sort
 from xdsl_hlo.lowering.gpu.program import emit_program
 from xdsl_hlo.lowering.gpu.ptx import ptx_of
 from xdsl_hlo.lowering.walk import Place
+from xdsl_hlo.passes import pipelines
 from xdsl_hlo.passes.memory.verify_buffers import verify_buffers
-from xdsl_hlo.passes.pipelines import GpuPipeline
+from xdsl_hlo.passes.tiling import tile
+from xdsl_hlo.passes.tiling.sizes import Tiling
 from xdsl_hlo.runtime.cuda.threads import HostKernels
 
 SWEEP = "GPU_SWEEP" in os.environ
-SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:6").split(":")))
+SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:4").split(":")))
 WORKLOADS = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "workloads.py"))["WORKLOADS"]
 PTXAS = shutil.which("ptxas", path=f"{sysconfig.get_path('purelib')}/nvidia/cu13/bin") or shutil.which(
     "ptxas"
@@ -99,7 +104,7 @@ def text_of(case):
 
 def program_of(text, **options):
     module = parse(text)
-    GpuPipeline(**options).run(module)
+    pipelines.GpuPipeline(**options).run(module)
     return emit_program(module)
 
 
@@ -132,12 +137,50 @@ def test_tiles_run_in_turn_under_a_limit():
     assert executable(*arguments).tobytes() == executable(*arguments).tobytes()
 
 
+@pytest.fixture
+def everything_is_large(monkeypatch):
+    """Small arrays reach the libraries, the split sums and the sorted scatter."""
+    monkeypatch.setattr(gpu, "MIN_PRODUCTS", 1)
+    monkeypatch.setattr(gpu, "MIN_SIDE", 2)
+    monkeypatch.setattr(gpu, "MAX_SERIAL_SLICES", 1)
+    monkeypatch.setattr(gpu, "_parts", lambda length, least, blocks: min(3, length))
+    monkeypatch.setattr(sort, "MAX_CHUNK", 8)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_programs(seed, monkeypatch):
+def test_random_programs(seed, monkeypatch, request):
+    """Odd seeds also get arbitrary tilings."""
+    if seed % 2:
+        request.getfixturevalue("everything_is_large")
+        monkeypatch.setattr(pipelines, "gpu", lambda sm: Target(cache_bytes=16, sm=sm))
+        monkeypatch.setattr(
+            tile, "choose_tiling", lambda _, region, *rest: Tiling(max(1, region.extent // 3))
+        )
     monkeypatch.setattr(random_graphs.Generator, "most_elements", 6000)
     lengths = (1, 2, 3, 4, 8, 12, 17, 33, 64, 260)
     module, arguments = random_graphs.random_module(seed, [*random_graphs.MAKERS, "dot", "loop"], 14, lengths)
     check_compiled(str(module), *arguments, target="cuda-sim")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_work_on_rows(seed):
+    """Square and other shapes, so that a sum may also come back along the wrong dimension."""
+    rng = random.Random(seed)
+    shape = rng.choice([(33, 33), (64, 64), (5, 6, 12), (12, 12, 12), (1, 300), (3, 5000), (300, 1, 20)])
+
+    def function(*values):
+        values, totals = list(values), []
+        for _ in range(rng.randint(2, 6)):
+            x, y, axis = rng.choice(values), rng.choice(values), rng.choice([-1, -1, -1, 0, (-1, -2)])
+            totals.append(jnp.cos(rng.choice([jnp.mean, jnp.max])(x * y, axis, keepdims=True)))
+            back = totals[-1].T if len(set(shape)) == 1 and rng.random() < 0.2 else totals[-1]
+            values.append(jnp.tanh(rng.choice([x, y, y, jnp.roll(y, 1, rng.choice([0, -1]))]) - back))
+        return rng.choice([values, totals])[-1], *(x for x in values + totals if rng.random() < 0.2)
+
+    text = hlo_of(function, *[np.zeros(shape, np.float32)] * 2)
+    free = check_compiled(text, target="cuda-sim", scale=4).memory
+    with contextlib.suppress(xdsl_hlo.MemoryLimitError):
+        check_compiled(text, target="cuda-sim", scale=4, memory_limit=free.peak_bytes - 1)
 
 
 def families():
@@ -151,7 +194,10 @@ def families():
 
 @pytest.mark.skipif(not SWEEP, reason="takes minutes")
 @pytest.mark.parametrize("add_cases", families() if SWEEP else [None])
-def test_families_of_ops(add_cases):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_families_of_ops(add_cases, is_large, request):
+    if is_large:
+        request.getfixturevalue("everything_is_large")
     cases = Cases([0, *add_cases.__name__.encode()])
     add_cases(cases)
     executable = xdsl_hlo.compile(cases._module_of(cases.results), "cuda-sim")

@@ -114,10 +114,12 @@ class Gpu(Device):
         else:
             self._call("cuStreamSynchronize", self._stream)
 
-    def load(self, program: Program) -> Handle:
+    def load(self, program: Program) -> Handle | None:
         for step in all_steps(program.steps):
             if isinstance(step, LibraryCall) and (kind := type(step.work)) not in self._libraries:
                 self._libraries[kind] = _LIBRARIES[kind](int(self._recording))
+        if not program.kernels:
+            return None
         module = self._call("cuModuleLoadData", ptx_of(program).encode() + b"\0")
         code = Handle(self, {}, partial(self._call, "cuModuleUnload", module))
         for kernel, name in program.kernels.items():

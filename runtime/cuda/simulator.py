@@ -98,6 +98,10 @@ def latest_first(needs: Sequence[Sequence[int]]) -> Iterator[int]:
                 heapq.heappush(ready, -user)
 
 
+def _bytes_at(address: int, size: int) -> memoryview:
+    return memoryview((ctypes.c_char * size).from_address(address))
+
+
 def multiply(call: Call) -> None:
     """What cublasGemmStridedBatchedEx computes."""
 
@@ -107,9 +111,7 @@ def multiply(call: Call) -> None:
         element, dims = _ELEMENTS[matrices.data_type], (call.batch, rows, columns)
         strides = [element.bytes * stride for stride in (matrices.stride, 1, matrices.leading)]
         size = element.bytes + sum((count - 1) * stride for count, stride in zip(dims, strides))
-        return np.ndarray(
-            dims, element.dtype, (ctypes.c_char * size).from_address(matrices.address), 0, strides
-        )
+        return np.ndarray(dims, element.dtype, _bytes_at(matrices.address, size), 0, strides)
 
     c = view(call.c, call.m, call.n, False)
     a, b = view(call.a, call.m, call.k, call.transpose_a), view(call.b, call.k, call.n, call.transpose_b)
@@ -121,8 +123,7 @@ def convolve(work: Convolution, arrays: Sequence[int]) -> None:
     """What cudnnConvolutionForward computes."""
 
     def view(address: int, dims: hlo.Dims) -> Array:
-        memory = (ctypes.c_char * hlo.Shape(work.element, dims).bytes).from_address(address)
-        return np.ndarray(dims, work.element.dtype, memory)
+        return np.ndarray(dims, work.element.dtype, _bytes_at(address, hlo.Shape(work.element, dims).bytes))
 
     x, kernel, result = map(view, arrays, (work.input, work.kernel, work.output))
     summed = np.float64 if work.element is hlo.F64 else np.float32
