@@ -133,7 +133,7 @@ class Graph:
         return self.run(ask())
 
     def run(self, steps: Steps) -> Any:
-        stack: list[tuple[Any, Steps]] = [(None, steps)]
+        stack: list[tuple[Any, Any]] = [(None, steps)]
         answer: Any = None
         while stack:
             try:

@@ -43,7 +43,7 @@ class Kernel:
     ):
         pointers = inputs + outputs + 1
         type = ir.FunctionType(VOID, [POINTER] * pointers + [I64] * (numbers + 1))
-        self.function: Value = ir.Function(module, type, module.get_unique_name(f"{name}.body"))
+        self.function: Value = ir.Function(module, type, module.get_unique_name(f"body.{name}"))
         self.function.linkage = "internal"
         for attribute in ("alwaysinline", "convergent", "nounwind"):
             self.function.attributes.add(attribute)
