@@ -23,15 +23,21 @@ def host_machine() -> Any:
     )
 
 
-def optimize(module: Any, machine: Any) -> None:
-    """Kernels come vectorized, unrolled and hoisted, so LLVM is only asked to clean up."""
+@cache
+def _clean_up() -> Any:
+    """Made once, because llvmlite never frees a pass manager."""
     passes = binding.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(1)))
+    return passes
+
+
+def optimize(module: Any, machine: Any) -> None:
+    """Kernels come vectorized, unrolled and hoisted, so LLVM is only asked to clean up."""
+    _clean_up().run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(1)))
 
 
 def object_code(text: str, machine: Any = None) -> bytes:

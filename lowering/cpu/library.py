@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from xdsl_hlo.analysis.kernels import dot_of, loop_shape, scratch_per_thread
+from xdsl_hlo.analysis.kernels import depth_of, dot_of, is_long_reduce, loop_shape, scratch_per_thread
 from xdsl_hlo.analysis.target import Target
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.lowering import emit, scalar
@@ -90,9 +90,36 @@ def _emit_copy(kernel: Kernel, op: hlo.CopyOp) -> None:
     copy_bytes(b, target, source, b.sub(stop, start))
 
 
-def _emit_fusion(kernel: Kernel, op: hlo.FusionOp) -> None:
-    outputs = op.outputs()
+def _require_one_kernel(op: hlo.FusionOp) -> None:
+    """What `hlo-fuse` builds always passes. A fusion from elsewhere may not."""
+    outputs, body = op.outputs(), op.body.instructions
+    for inner in body:
+        is_last = inner in outputs and set(inner.users) <= {op.body.root} - {*outputs}
+        if is_long_reduce(inner) or isinstance(inner, hlo.ScatterOp):
+            op.require(is_last and outputs.count(inner) == 1, f"%{inner.id} can only be one of its outputs")
+        elif inner is not op.body.root or inner in outputs:
+            op.require(isinstance(inner.any_shape, hlo.Shape), f"%{inner.id} cannot be part of a kernel")
+        if isinstance(inner, hlo.ScatterOp):
+            is_alone = len(outputs) == 1 and len(op.in_place()) == inner.count
+            op.require(is_alone, f"%{inner.id} must be its only output, and update operands")
+        elif isinstance(inner, hlo.DotOp):
+            is_plain = {x.shape.element for x in inner.inputs} == {inner.shape.element}
+            op.require(is_plain and depth_of(inner), f"%{inner.id} needs hlo-lower-contractions")
     op.require(len({loop_shape(output).size for output in outputs}) == 1, "its outputs need different loops")
+    reductions = {
+        _reduced_loops(inner) for inner in body if isinstance(inner, hlo.ReduceOp) and is_long_reduce(inner)
+    }
+    nests = len(reductions) + sum(isinstance(inner, hlo.DotOp | hlo.ScatterOp) for inner in body)
+    op.require(nests <= 1, "a kernel has one dot, one scatter, or reductions over one set of loops")
+
+
+def _reduced_loops(op: hlo.ReduceOp) -> Hashable:
+    return tuple((size, d in op.dimensions.data) for d, size in enumerate(loop_shape(op).dims) if size != 1)
+
+
+def _emit_fusion(kernel: Kernel, op: hlo.FusionOp) -> None:
+    _require_one_kernel(op)
+    outputs = op.outputs()
     if isinstance(outputs[0], hlo.ScatterOp):
         emit_scatter(kernel, outputs[0])
     elif dot := dot_of(op):
