@@ -20,9 +20,8 @@ def main():
     estimate = xdsl_hlo.jit(density, memory_limit="256MiB")
     start = time.perf_counter()
     result = estimate(queries, points)
-    print(
-        f"{time.perf_counter() - start:.1f} s with compiling; peak {estimate.memory.peak_bytes / 2**20:.1f} MiB"
-    )
+    seconds = time.perf_counter() - start
+    print(f"{seconds:.1f} s with compiling; peak {estimate.memory.peak_bytes / 2**20:.1f} MiB")
 
     sample = slice(None, None, POINTS // 20)
     exact = np.exp(-((queries[sample, None].astype(float) - points) ** 2).sum(-1) / 2).mean(1)

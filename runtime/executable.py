@@ -115,7 +115,7 @@ class Executable:
     def _aliased_buffers(
         self, workspace: Workspace, inputs: list[Array], donate: Collection[int]
     ) -> tuple[list[Array], list[Array]]:
-        """An aliased output is computed in its argument, so an argument that must stay as it is gets copied."""
+        """An aliased output is computed in its argument, so one that must stay as it is gets copied."""
         owners = [number for number, shape in enumerate(self._parameters) for _ in shape.leaves]
         shared = overlapping(inputs) if donate else set()
         outputs: list[Array] = []

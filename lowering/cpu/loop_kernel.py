@@ -38,7 +38,7 @@ def open_piece(
     nest: Nest, piece: Piece, share: Callable[[int], tuple[Value, Value]] | None = None
 ) -> Generator[Index]:
     """Loop over a piece, or over a thread's share of it, and give the index of each vector's first lane."""
-    with nest.loop(piece.count, *(share(piece.count) if share else ())) as step:
+    with nest.loop(piece.steps, *(share(piece.steps) if share else ())) as step:
         yield step * piece.lanes + piece.start
 
 
@@ -88,7 +88,7 @@ class _LoopKernel:
             for variable in kept + reduced
         }
         shareable = self.kept[:-1] if self.block_rows in kept else self.kept
-        trips = {variable: max(piece.count for piece in self.pieces[variable]) for variable in shareable}
+        trips = {variable: max(piece.steps for piece in self.pieces[variable]) for variable in shareable}
         self.shared = loop_plan.choose_shared(trips, self.kernel.parts)
 
     def _unrolling(self, probe: Probe, vectors: int) -> int:
@@ -148,7 +148,7 @@ class _LoopKernel:
                 return self._reduce(variables[1:], bound | {variable: index}, max(lanes, piece.lanes))
 
             widest = [max(p.lanes for p in self.pieces[inner]) for inner in variables[1:]]
-            partial = self._sum(piece.count, term, max(lanes, piece.lanes, *widest))
+            partial = self._sum(piece.steps, term, max(lanes, piece.lanes, *widest))
             totals = self.sums.combine(totals, partial) if totals else partial
         return totals or []
 

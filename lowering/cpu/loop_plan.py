@@ -17,10 +17,10 @@ MAX_PIECES = 27
 
 
 class Piece(NamedTuple):
-    """A stretch of a loop: `count` steps of `lanes` positions each."""
+    """A stretch of a loop: `steps` steps of `lanes` positions each."""
 
     start: int
-    count: int
+    steps: int
     lanes: int
 
 

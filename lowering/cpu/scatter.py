@@ -25,7 +25,7 @@ def emit_scatter(kernel: Kernel, op: hlo.ScatterOp) -> None:
 
     batches = [d for d, source in found.positions.items() if source in found.batching]
     unmoved = [d for d in windows if found.windows[d] not in found.starts]
-    shared = next((d for d in batches + unmoved if stretches[d][0].count >= kernel.parts), None)
+    shared = next((d for d in batches + unmoved if stretches[d][0].steps >= kernel.parts), None)
 
     def opened(d: int, piece: Piece):
         return open_piece(nest, piece, kernel.share if d == shared else None)

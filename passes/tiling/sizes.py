@@ -14,7 +14,7 @@ from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.tiling.graph import Axes, TileGraph, dims_of, result_bytes, trip_count
 from xdsl_hlo.passes.tiling.regions import Region
 
-# In cycles: calling a kernel, sharing one among threads, reading a byte that every tile needs, and copying one.
+# In cycles: a kernel's call, its sharing among threads, a byte that every tile reads, a byte copied.
 CALL = 100
 SHARING = 4000
 REREAD = 1 / 12
@@ -61,7 +61,7 @@ def choose_tiling(graph: TileGraph, region: Region, target: Target, budget: int 
 
 
 def _in_two_levels(tiling: Tiling, extent: int) -> Tiling:
-    """Adding up very many tiles in a row loses accuracy. Larger tiles are tiled again, with sums of their own."""
+    """Adding up very many tiles loses accuracy. Larger tiles are tiled again, with sums of their own."""
     trips = extent // tiling.size
     if trips <= MAX_SUMMED_TILES * tiling.threads:
         return tiling

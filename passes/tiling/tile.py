@@ -19,7 +19,7 @@ MAX_NESTING = 5
 
 @dataclass(frozen=True)
 class Tile(HloPass):
-    """Turns connected instructions that can run slice by slice into tile loops, and tiles their bodies in turn.
+    """Turns connected instructions that can run slice by slice into tile loops, then tiles their bodies.
 
     A loop's results are concatenated, or accumulated where its dimension is reduced. Without
     `budget` it tiles where the cost model says that caches and threads gain. With one, the arrays
