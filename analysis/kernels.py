@@ -55,11 +55,15 @@ def depth_of(dot: hlo.DotOp) -> int:
     return math.prod(dot.inputs[0].shape.dims[d] for d in dot.contracting(0))
 
 
+def panel_vectors(dot: hlo.DotOp, target: Target) -> int:
+    """The widest panel that a kernel has scratch memory for."""
+    longest = max(math.prod(dot.inputs[side].shape.dims[d] for d in dot.free(side)) for side in (0, 1))
+    return min(PANEL_VECTORS, -(-longest // target.lanes(dot.shape.element)))
+
+
 def panel_elements(dot: hlo.DotOp, target: Target) -> tuple[int, int]:
     """The most that a thread needs for a packed panel, and for partial sums."""
-    lanes, depth = target.lanes(dot.shape.element), depth_of(dot)
-    longest = max(math.prod(dot.inputs[side].shape.dims[d] for d in dot.free(side)) for side in (0, 1))
-    width = lanes * min(PANEL_VECTORS, -(-longest // lanes))
+    width, depth = target.lanes(dot.shape.element) * panel_vectors(dot, target), depth_of(dot)
     return width * min(depth, PANEL_DEPTH), width * CHUNK_ROWS * (depth > PANEL_DEPTH)
 
 

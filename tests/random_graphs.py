@@ -24,7 +24,7 @@ BINARY = [*hlo.COMBINERS.values(), hlo.AddOp, hlo.SubtractOp, hlo.ShiftLeftOp, h
 
 
 class Generator:
-    most_elements = 300
+    fewest_elements, most_elements = 0, 300
 
     def __init__(self, rng, b, values, depth=0):
         self.rng, self.b, self.values, self.depth = rng, b, list(values), depth
@@ -33,7 +33,8 @@ class Generator:
         for _ in range(count):
             x = self.rng.choice(self.values[-self.rng.choice([1, 1, 3, 100]) :])
             result = getattr(self, self.rng.choice(makers))(x)
-            if result is not None and result.shape.size <= self.most_elements and result.shape.rank <= 5:
+            sizes = range(self.fewest_elements, self.most_elements + 1)
+            if result is not None and result.shape.size in sizes and result.shape.rank <= 5:
                 self.values.append(result)
 
     def subset(self, items):

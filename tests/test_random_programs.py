@@ -10,6 +10,7 @@ import pytest
 import random_graphs
 from helpers import assert_close, check_pass
 from random_graphs import MAKERS, random_module
+from random_layers import random_network
 
 import xdsl_hlo
 from xdsl_hlo.analysis import kernels
@@ -19,12 +20,12 @@ from xdsl_hlo.passes.simplify.pipeline import Simplify
 from xdsl_hlo.passes.tiling import loops, tile
 from xdsl_hlo.passes.tiling.sizes import Tiling
 
-SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:40").split(":")))
+SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:20").split(":")))
 LENGTHS = (1, 2, 3, 4, 6, 8, 12, 17, 33)
 
 
-@pytest.fixture
-def program(seed, monkeypatch):
+@pytest.fixture(params=["algebra", "layers"])
+def program(request, seed, monkeypatch):
     """Everything counts as large, every kernel is shared among threads, and tile sizes are random."""
     rng = random.Random(seed)
 
@@ -36,8 +37,11 @@ def program(seed, monkeypatch):
     monkeypatch.setattr(loops, "MIN_STATE_BYTES", 0)
     monkeypatch.setattr(kernels, "MIN_CYCLES_PER_THREAD", 1)
     monkeypatch.setattr(random_graphs.Generator, "most_elements", 3000)
-    module, arguments = random_module(seed, [*MAKERS, "dot", "loop"], 14, LENGTHS)
-    Target(rng.randint(1, 3), rng.choice([16, 32, 64]), 16, rng.choice([16, 256, 2**20])).write(module)
+    if request.param == "layers":
+        module, arguments = random_network(seed)
+    else:
+        module, arguments = random_module(seed, [*MAKERS, "dot", "loop"], 14, LENGTHS)
+    Target(rng.randint(1, 3), rng.choice([16, 32, 64]), 16, rng.choice([16, 256, 2048, 2**20])).write(module)
     return module, arguments
 
 

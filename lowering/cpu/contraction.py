@@ -16,7 +16,7 @@ from collections.abc import Generator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, TypeAlias
 
-from xdsl_hlo.analysis.kernels import CHUNK_ROWS, panel_elements
+from xdsl_hlo.analysis.kernels import CHUNK_ROWS, panel_elements, panel_vectors
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.lowering import access, emit, scalar
 from xdsl_hlo.lowering.cpu import contraction_plan, loop_plan, pairs
@@ -66,7 +66,7 @@ class _Contraction(ProductSpace):
         free = [v for v in kept if v not in used[1]], [v for v in kept if v in used[1] and v not in used[0]]
         sides = [Side(list(graph.nodes), own) for graph, own in zip(graphs, free)]
         self.plan = plan = contraction_plan.choose_plan(
-            sides, self.addresses, depth, self.lanes, kernel.target
+            sides, self.addresses, depth, self.lanes, panel_vectors(dot, kernel.target), kernel.target
         )
         self.packed_side = sides[plan.vector_side]
         self.outer = [v for v in kept if v not in (plan.column, plan.row, *plan.outer_rows)]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xdsl_hlo.analysis.kernels import PANEL_DEPTH, PANEL_VECTORS
+from xdsl_hlo.analysis.kernels import PANEL_DEPTH
 from xdsl_hlo.analysis.target import Target
 from xdsl_hlo.lowering.cpu import loop_plan
 from xdsl_hlo.lowering.expression import Load, Node
@@ -54,7 +54,12 @@ class Plan:
 
 
 def choose_plan(
-    sides: Sequence[Side], addresses: Sequence[Index], depth: Sequence[Variable], lanes: int, target: Target
+    sides: Sequence[Side],
+    addresses: Sequence[Index],
+    depth: Sequence[Variable],
+    lanes: int,
+    widest: int,
+    target: Target,
 ) -> Plan:
     """The tile that takes the fewest cycles for each element of the result."""
     terms = math.prod(variable.size for variable in depth)
@@ -67,7 +72,7 @@ def choose_plan(
             packing = _packing_cycles(packed, column, depth, lanes) * terms / reuse
             for row in other.free[::-1] or [NO_LOOP]:
                 outer = [variable for variable in other.free if variable is not row]
-                for rows, vectors in _tile_shapes(row.size, column.size, lanes, target):
+                for rows, vectors in _tile_shapes(row.size, column.size, lanes, widest, target):
                     step = _step_cycles(row.size, column.size, rows, vectors, lanes)
                     plans.append(
                         Plan(side, column, row, rows, vectors, outer, storing + packing + step * (terms + 4))
@@ -81,10 +86,12 @@ def _packing_cycles(side: Side, column: Variable, depth: Sequence[Variable], lan
     return 6 / lanes if loop_plan.transposed_loop(Probe(side.nodes, []), column, depth[-1:], lanes) else 1.5
 
 
-def _tile_shapes(row_count: int, columns: int, lanes: int, target: Target) -> list[tuple[int, int]]:
+def _tile_shapes(
+    row_count: int, columns: int, lanes: int, widest: int, target: Target
+) -> list[tuple[int, int]]:
     """What fits in the registers beside a row of the panel and one broadcast element."""
     shapes: list[tuple[int, int]] = []
-    for vectors in range(min(PANEL_VECTORS, -(-columns // lanes)), 0, -1):
+    for vectors in range(min(widest, -(-columns // lanes)), 0, -1):
         most = min(row_count, 12, (target.vector_registers - vectors - 1) // vectors)
         shapes += [(rows, vectors) for rows in range(most, most // 2, -1)]
     return shapes

@@ -132,6 +132,9 @@ class _Inserter:
 
     def _copy_destinations(self, op: hlo.Instruction, reasons: dict[Value, str]) -> None:
         build, inputs = hlo.Builder.before(op), op.inputs
+        if isinstance(op, hlo.FusionOp):
+            updates = [output for output in op.outputs() if output.in_place()]
+            op.require(len(set(updates)) == len(updates), "one in-place update is several of its outputs")
         self.replaced += inputs
         new_leaves: list[dict[int, hlo.Instruction]] = [{} for _ in inputs]
         for new, reason in reasons.items():

@@ -1,0 +1,93 @@
+"""Programs that once gave a wrong result, a crash or a hang."""
+
+import numpy as np
+import pytest
+from helpers import check_compiled, check_pass
+
+import xdsl_hlo
+from xdsl_hlo.analysis.kernels import panel_elements
+from xdsl_hlo.dialects import hlo
+from xdsl_hlo.lowering.cpu import contraction
+from xdsl_hlo.lowering.cpu.program import emit_program
+from xdsl_hlo.passes.fusion.scratch import ReserveScratch
+from xdsl_hlo.passes.memory.pipeline import plan_memory
+from xdsl_hlo.passes.tiling.tile import Tile
+
+
+def built(function, *shapes):
+    b = hlo.Builder.new_module()
+    b.finish(function(b, *(b.parameter(number, shape) for number, shape in enumerate(shapes))))
+    return b.module
+
+
+def s32(*dims):
+    return hlo.Shape(hlo.S32, dims)
+
+
+@pytest.mark.parametrize("depth", [40, 1500])
+def test_a_panel_along_a_batch_dimension_fits_its_scratch(depth, monkeypatch):
+    """Where one operand is broadcast along the batch, the other's columns can run through it."""
+    emit = contraction._Contraction.emit
+
+    def checked(self):
+        assert self.width * self.block <= panel_elements(self.dot, self.kernel.target)[0]
+        emit(self)
+
+    def product(b, x, w):
+        repeated = b.broadcast(w, (60, 4, depth), [2, 1])
+        return b.transpose(b.dot(x, repeated, ([0], [2]), ([1], [0])), [2, 0, 1])
+
+    monkeypatch.setattr(contraction._Contraction, "emit", checked)
+    check_compiled(str(built(product, s32(depth, 60, 5), s32(depth, 4))))
+
+
+def test_a_region_whose_largest_member_is_computed_again_elsewhere():
+    def outer_products(b, x, w):
+        h = b.dot(x, w, ([1], [0]))
+        fat = b.dot(h, w, ([1], [1]))
+        wide = b.dot(h, b.broadcast(b.reduce(w, [0]), (64, 8), [1]), ([1], [1]))
+        total = b.broadcast(b.reduce(fat, [0, 1]), wide.shape.dims)
+        return b.reduce(b(hlo.MaximumOp, wide, total), [1])
+
+    check_pass(str(built(outer_products, s32(256, 8), s32(8, 8))), Tile(budget=8192, recompute=True))
+
+
+def test_a_chain_of_shuffles_does_not_grow_its_addresses_without_bound():
+    def shuffles(b, x):
+        for _ in range(40):
+            x = b.reshape(b.transpose(x, [1, 0]), (35, 6))
+        return x
+
+    check_compiled(str(built(shuffles, s32(35, 6))))
+
+
+def test_a_long_chain_of_indices_needs_no_deep_recursion():
+    def chase(b, table, i):
+        for _ in range(400):
+            i = b.reshape(b.dynamic_slice(table, 0, i, 1), ())
+        return i
+
+    table = np.roll(np.arange(512, dtype=np.int32), -1)
+    assert xdsl_hlo.compile(built(chase, s32(512), s32()))(table, np.int32(5)) == 405
+
+
+def _square(b, x):
+    return b.dot(x, x, ([1], [0]))
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (lambda b, x: _square(b, _square(b, x)), "one dot"),
+        (lambda b, x: b.reduce(_square(b, x), [0]), "one dot"),
+        (lambda b, x: [b.reduce(x, [0]), b.reduce(x, [1])], "one set of loops"),
+        (lambda b, x: b(hlo.NegateOp, b.reduce(x, [0])), "only be one of its outputs"),
+        (lambda b, x: [b.update_slice(x, b.slice(x, 0, 0, 1), 0, b.constant(3, hlo.S32))] * 2, "several"),
+    ],
+)
+def test_a_fusion_that_is_no_kernel_is_refused(body, cause):
+    module = built(lambda b, x: b.fusion(body, x), s32(12, 12))
+    with pytest.raises(xdsl_hlo.HloError, match=cause):
+        ReserveScratch().run(module)
+        plan_memory(module)
+        emit_program(module)
