@@ -16,6 +16,8 @@ from xdsl_hlo.evaluator.semantics import Array, semantics
 if TYPE_CHECKING:
     from xdsl_hlo.evaluator.interpreter import Evaluator
 
+_NAN = complex(math.nan, math.nan)
+
 
 def _complex(real: Array, imag: Array) -> Array:
     """Unlike real + 1j * imag, this keeps infinities and signed zeros."""
@@ -87,9 +89,18 @@ def _remainder(x: Array, y: Array) -> Array:
     return np.fmod(x, y) if x.dtype.kind == "f" else np.where(y == 0, x, np.fmod(x, y))
 
 
+def _complex_power(x: Array, y: Array) -> Array:
+    """Of the powers with an infinity or a NaN, only those of 0, 1 and the real infinity have values."""
+    result = np.where(np.isfinite(x) & np.isfinite(y), np.power(x, y), _NAN)
+    at_infinity = np.where(y.real > 0, np.inf, np.where(y.real < 0, 0, _NAN))
+    result = np.where((x == np.inf) & (y.imag == 0), at_infinity, result)
+    result = np.where(x == 0, np.where(y.real > 0, 0, _NAN), result)
+    return np.where((y == 0) | (x == 1), 1, result)
+
+
 def _power(x: Array, y: Array) -> Array:
     if x.dtype.kind not in "iu":
-        return np.power(x, y)
+        return _complex_power(x, y) if x.dtype.kind == "c" else np.power(x, y)
     # A negative power of an integer is a fraction, which truncates to zero, unless the base is 1 or -1.
     return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
 
@@ -135,7 +146,7 @@ ARITHMETIC: dict[type[hlo.Elementwise], Callable[..., Any]] = {
     hlo.ExponentialMinusOneOp: _exp_minus_one,
     hlo.LogOp: np.log,
     hlo.LogPlusOneOp: _log_plus_one,
-    hlo.LogisticOp: lambda x: 1 / (1 + np.exp(-x)),
+    hlo.LogisticOp: lambda x: _divide(np.ones((), x.dtype), 1 + np.exp(-x)),
     hlo.ErfOp: np.vectorize(math.erf, otypes=[np.float64]),
     hlo.SineOp: np.sin,
     hlo.CosineOp: np.cos,
@@ -163,12 +174,33 @@ ARITHMETIC: dict[type[hlo.Elementwise], Callable[..., Any]] = {
     hlo.XorOp: np.bitwise_xor,
 }
 
+# Where C's complex functions, and so NumPy's, save a part of the result, but XLA's give NaN for both.
+# Those that XLA lacks go with their nearest relatives.
+LOST: dict[type[hlo.Elementwise], Callable[[Array, Array], Array]] = {
+    kind: is_lost
+    for kinds, is_lost in [
+        ([hlo.SqrtOp], lambda _, im: np.isnan(im)),
+        ([hlo.ExponentialOp, hlo.ExponentialMinusOneOp], lambda re, im: (re == np.inf) & ~np.isfinite(im)),
+        ([hlo.LogisticOp], lambda re, im: (re < 0) & ~np.isfinite(im)),
+        ([hlo.SinhOp, hlo.CoshOp], lambda re, im: np.isinf(re) & ~np.isfinite(im)),
+        ([hlo.SineOp, hlo.CosineOp], lambda re, im: np.isinf(im) & ~np.isfinite(re)),
+        ([hlo.TanhOp], lambda re, im: (re == 0) & ~np.isfinite(im)),
+        ([hlo.TanOp], lambda re, im: (im == 0) & ~np.isfinite(re)),
+        ([hlo.AsinOp, hlo.AcosOp, hlo.AcoshOp, hlo.AtanhOp], lambda re, im: (re == 0) & np.isnan(im)),
+        ([hlo.AsinhOp], lambda re, im: (im == 0) & np.isnan(re)),
+    ]
+    for kind in kinds
+}
+
 
 @semantics(*ARITHMETIC)
 def arithmetic(_: Evaluator, op: hlo.Elementwise, *operands: Array) -> Array:
     result = op.shape.element
     prepare = precise if op.TRANSCENDENTAL and not result.is_integer else widened
-    return rounded(ARITHMETIC[type(op)](*map(prepare, operands)), result)
+    values = ARITHMETIC[type(op)](*map(prepare, operands))
+    if result.kind == "complex" and (is_lost := LOST.get(type(op))):
+        values = np.where(is_lost(operands[0].real, operands[0].imag), _NAN, values)
+    return rounded(values, result)
 
 
 def _leading_zeros(width: int, x: Array) -> Array:

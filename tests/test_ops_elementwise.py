@@ -81,6 +81,20 @@ def test_complex_edges(c):
 
 
 @family
+def test_complex_functions_at_edges(c):
+    """XLA is asked about the functions whose every edge it shares with us."""
+    parts = [0.0, -0.0, 1, -2, np.inf, -np.inf, np.nan]
+    values = np.array([complex(real, imag) for real in parts for imag in parts])
+    element = c.choice([hlo.C64, hlo.C128])
+    x, y = (c.given(grid.ravel(), element) for grid in np.meshgrid(values, values))
+    for op in ops_on(element):
+        if op.TRANSCENDENTAL:
+            c.case(apply(c, op, x, y), pointwise=True, xla=op in (hlo.RsqrtOp, hlo.TanOp, hlo.TanhOp))
+    base = c.given(np.where(c.arguments[0] == 0, 1, c.arguments[0]), element)  # XLA has no 0 ** (1 + 1j)
+    c.case(c(hlo.PowerOp, base, y), pointwise=True)
+
+
+@family
 def test_f8_arithmetic(c):
     for element in (hlo.F8E4M3FN, hlo.F8E5M2):
         x, y = edge_pairs(c, element)

@@ -9,6 +9,8 @@ from math import inf, nan
 from xdsl_hlo.lowering.math import exponential, logarithm, trigonometric
 from xdsl_hlo.lowering.number import Number, fma, multiply_add, outlined, where
 
+_NAN = complex(nan, nan)
+
 
 @dataclass(frozen=True)
 class Complex:
@@ -149,7 +151,7 @@ def sqrt(z: Complex) -> Complex:
 
 
 def rsqrt(z: Complex) -> Complex:
-    return z.like(1) / sqrt(z)
+    return choose(z.is_infinite() & z.is_nan(), z.like(0), z.like(1) / sqrt(z))
 
 
 def _times(factor: Number, x: Number) -> Number:
@@ -186,7 +188,8 @@ def expm1(z: Complex) -> Complex:
 def logistic(z: Complex) -> Complex:
     is_left = z.re < 0
     small = exp(choose(is_left, z, -z))
-    return choose(is_left, small, z.like(1)) / (z.like(1) + small)
+    result = choose(is_left, small, z.like(1)) / (z.like(1) + small)
+    return choose(is_left & ~z.im.is_finite(), z.like(_NAN), result)
 
 
 @outlined
@@ -212,7 +215,10 @@ def log1p(z: Complex) -> Complex:
 def power(x: Complex, y: Complex) -> Complex:
     """exp(y log(x)), in f64 because exp magnifies the product's error."""
     result = exp(y.resize(64) * log(x.resize(64))).resize(x.re.width)
-    at_zero = choose(y.re > 0, x.like(0), x.like(complex(nan, nan)))
+    result = choose(x.is_finite() & y.is_finite(), result, x.like(_NAN))
+    at_infinity = choose(y.re > 0, x.like(inf), choose(y.re < 0, x.like(0), x.like(_NAN)))
+    result = choose(x.eq(x.like(inf)) & y.im.eq(0), at_infinity, result)
+    at_zero = choose(y.re > 0, x.like(0), x.like(_NAN))
     return choose(y.is_zero() | x.eq(x.like(1)), x.like(1), choose(x.is_zero(), at_zero, result))
 
 
@@ -257,9 +263,9 @@ def tan(z: Complex) -> Complex:
 
 
 def atan2(y: Complex, x: Complex) -> Complex:
-    """-i log((x + i y) / sqrt(x^2 + y^2))."""
+    """-i log((x + i y) / sqrt(x^2 + y^2)), where products with i give zeros the signs that XLA's have."""
     width, x, y = x.re.width, x.resize(64), y.resize(64)
-    return log((x + y.times_i()) / sqrt(x * x + y * y)).over_i().resize(width)
+    return (x.like(-1j) * log((x + x.like(1j) * y) / sqrt(x * x + y * y))).resize(width)
 
 
 def _arc_parts(z: Complex) -> tuple[Number, Number, Number]:
@@ -303,4 +309,5 @@ def atanh(z: Complex) -> Complex:
     near_pole = 0.5 * (math.log(2) - logarithm.log(distance))
     re = where(distance < 2.0**-60, near_pole, 0.25 * logarithm.log1p(4 * (a / distance) / distance))
     im = 0.5 * (trigonometric.atan2(z.im, 1 + z.re) + trigonometric.atan2(z.im, 1 - z.re))
+    im = where(z.im.is_infinite(), im.like(math.pi / 2).with_sign_of(z.im), im)
     return Complex(where(z.is_infinite(), 0, re).with_sign_of(z.re), im)
