@@ -42,14 +42,15 @@ def test_a_panel_along_a_batch_dimension_fits_its_scratch(depth, monkeypatch):
 
 
 def test_a_region_whose_largest_member_is_computed_again_elsewhere():
-    def outer_products(b, x, w):
-        h = b.dot(x, w, ([1], [0]))
-        fat = b.dot(h, w, ([1], [1]))
-        wide = b.dot(h, b.broadcast(b.reduce(w, [0]), (64, 8), [1]), ([1], [1]))
-        total = b.broadcast(b.reduce(fat, [0, 1]), wide.shape.dims)
-        return b.reduce(b(hlo.MaximumOp, wide, total), [1])
+    def layers(b, x, *weights):
+        values = [x]
+        for w in weights:
+            values.append(b.dot(values[-1], w, ([1], [0])))
+        total = b.broadcast(b.reduce(values[1], [0, 1]), values[-1].shape.dims)
+        return b.reduce(b(hlo.MaximumOp, values[-1], total), [1])
 
-    check_pass(str(built(outer_products, s32(256, 8), s32(8, 8))), Tile(budget=8192, recompute=True))
+    module = built(layers, s32(1024, 4), s32(4, 24), s32(24, 32), s32(32, 24))
+    check_pass(str(module), Tile(budget=32768, recompute=True))
 
 
 def test_a_chain_of_shuffles_does_not_grow_its_addresses_without_bound():
