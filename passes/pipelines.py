@@ -46,7 +46,7 @@ class GpuPipeline(HloPass):
 def _compile(module: hlo.HloModuleOp, target: Target, memory_limit: int | str | None) -> None:
     limit = None if memory_limit is None else parse_bytes(memory_limit)
     target.write(module)
-    _forget_plans(module)
+    _forget_plans(module, target)
     for step in (
         Inline(),
         Unfuse(),
@@ -61,7 +61,7 @@ def _compile(module: hlo.HloModuleOp, target: Target, memory_limit: int | str | 
     plan(module, limit)
 
 
-def _forget_plans(module: hlo.HloModuleOp) -> None:
+def _forget_plans(module: hlo.HloModuleOp, target: Target) -> None:
     """Drop an earlier compiler's order, buffers and copies. Side effects keep their order in the block."""
     if module.schedule is not None:
         hlo.write_schedule(module, hlo.read_schedule(module))
@@ -71,3 +71,5 @@ def _forget_plans(module: hlo.HloModuleOp) -> None:
             op.after = op.slots = op.scratch = op.scratch_slot = op.layouts = None
             if isinstance(op, hlo.CopyOp):
                 op.result.replace_all_uses_with(op.inputs[0].result)
+            if isinstance(op, hlo.TileLoopOp) and target.sm:  # a GPU runs tiles in turn
+                op.set(threads=1)

@@ -212,7 +212,7 @@ def _scatters_single_elements(op: hlo.ScatterOp) -> bool:
 
 def _is_better_stored(view: hlo.Instruction, reads: set[Read]) -> bool:
     """A dot writes its result transposed for nothing. Otherwise a real transpose is done only once."""
-    if not isinstance(view, hlo.TransposeOp):
+    if not isinstance(view, hlo.TransposeOp) or not view.shape.dims:
         return False
     source = view.inputs[0]
     while isinstance(source, hlo.Elementwise | hlo.ReshapeOp) and source.result.has_one_use():
