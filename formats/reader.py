@@ -25,14 +25,19 @@ def read(
 
     `context` and `verify` matter only to the dialect. Unverified, it can have a stale schedule.
     """
-    if len(text) > MAX_TEXT_BYTES:
-        raise HloError(f"{source}:1:1: the text is over the limit of 2 GiB")
+    check_size(len(text), source)
     text = _clean(text)
     if not _MLIR.match(text):
         return ModuleOp(list(parse_hlo(text, source)))
     if _OUR_DIALECT.search(text) or not _STABLEHLO.search(text):
         return parse_dialect(text, source, context, verify)
     return ModuleOp(list(parse_hlo(stablehlo_to_hlo(text, source), f"{source} (as HLO)")))
+
+
+def check_size(size: int, source: str) -> None:
+    """The commands ask this of a file before they load it."""
+    if size > MAX_TEXT_BYTES:
+        raise HloError(f"{source}:1:1: the text is over the limit of 2 GiB")
 
 
 def _clean(text: str | bytes) -> str:

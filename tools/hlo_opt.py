@@ -10,7 +10,7 @@ from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseE
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from xdsl_hlo.dialects.errors import HloError
-from xdsl_hlo.formats.reader import read
+from xdsl_hlo.formats.reader import check_size, read
 from xdsl_hlo.tools.errors import reporting_errors
 from xdsl_hlo.tools.progress import showing_progress
 
@@ -29,6 +29,8 @@ class HloOpt(xDSLOptMain):
         """The parts of the input, each after enough empty lines that it keeps its line numbers."""
         stream, _ = self.get_input_stream()
         with stream:
+            if self.args.input_file is not None:
+                check_size(Path(self.args.input_file).stat().st_size, self.args.input_file)
             content = stream.read()
         separator = re.compile(b"^" + SEPARATOR.encode(), re.MULTILINE)
         lines = 0

@@ -5,6 +5,8 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 
+from xdsl_hlo.formats.reader import check_size
+
 EXAMPLE = files("xdsl_hlo.examples") / "transformer_step.hlo"
 
 
@@ -27,4 +29,5 @@ def read_input(file: str | None) -> tuple[bytes, str]:
         return EXAMPLE.read_bytes(), EXAMPLE.name
     if file == "-":
         return sys.stdin.buffer.read(), "stdin"
+    check_size(Path(file).stat().st_size, file)
     return Path(file).read_bytes(), file

@@ -17,6 +17,7 @@ from xdsl_hlo.passes.expand import (
     select_and_scatter,
 )
 from xdsl_hlo.passes.expand.formulas import Formulas
+from xdsl_hlo.passes.simplify.inline import MAX_COPIED
 
 # A rule builds an op's replacement, or builds nothing and gives None.
 Rule: TypeAlias = Callable[[Formulas, Any], hlo.Instruction | None]
@@ -66,6 +67,7 @@ class Expand(HloPass):
     name = "hlo-expand"
 
     def run(self, module: hlo.HloModuleOp) -> None:
+        _check_scalar_computations(module)
         _expand_module(module, lambda op: empty.rule_for(op) or RULES.get(type(op)))
 
 
@@ -77,6 +79,18 @@ class BatchNormExpander(HloPass):
 
     def run(self, module: hlo.HloModuleOp) -> None:
         _expand_module(module, lambda op: BATCH_NORM.get(type(op)))
+
+
+def _check_scalar_computations(module: hlo.HloModuleOp) -> None:
+    """A map's rule and a kernel both copy all that such a computation calls, once for each call."""
+    sizes: dict[hlo.ComputationOp, int] = {}
+    for computation in module.computations():
+        sizes[computation] = sum(1 + sum(sizes[c] for c in op.callees()) for op in computation.instructions)
+    for computation in module.computations(hlo.Role.SCALAR):
+        if (size := sizes[computation]) > MAX_COPIED:
+            raise hlo.HloError(
+                f"@{computation.id} expands to {size:,} instructions, over the limit of {MAX_COPIED:,}"
+            )
 
 
 def _expand_module(module: hlo.HloModuleOp, rule_for: Callable[[hlo.Instruction], Rule | None]) -> None:

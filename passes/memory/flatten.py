@@ -49,7 +49,10 @@ def _check_growth(graph: CallGraph) -> None:
         copies[computation] = sum(copies[op.computation] for op in graph.callers[computation]) or 1
     added = sum((count - 1) * len(computation.instructions) for computation, count in copies.items())
     if added > MAX_COPIED_INSTRUCTIONS:
-        raise hlo.HloError(f"giving each call its own computation would add {added} instructions")
+        raise hlo.HloError(
+            f"giving each call its own computation would add {added:,} instructions, "
+            f"over the limit of {MAX_COPIED_INSTRUCTIONS:,}"
+        )
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,65 @@
+"""Modules past the stated limits are refused before any long work. tests/test_formats.py has the reader's."""
+
+import pytest
+
+import xdsl_hlo
+from xdsl_hlo.formats import reader
+from xdsl_hlo.tools import hlo_opt, hlo_run
+
+# Ways for `x` to go through the computation `callee`.
+USES = {
+    "call": "call({x}), to_apply={callee}",
+    "map": "map({x}), dimensions={{}}, to_apply={callee}",
+    "reduce": "reduce({x}, {x}), dimensions={{}}, to_apply={callee}.combiner",
+    "while": "while({x}), condition=test, body={callee}",
+    "conditional": "conditional(index, {x}, {x}), branch_computations={{{callee}, {callee}}}",
+}
+
+
+def tower(use, height):
+    """Each level runs the one below twice."""
+    lines = [
+        "HloModule m",
+        "test { x = f32[] parameter(0) y = f32[] constant(1) ROOT go = pred[] compare(x, y), direction=LT }",
+        "c0 { x = f32[] parameter(0) ROOT y = f32[] exponential(x) }",
+    ]
+    for level in range(height):
+        y, z = (USES[use].format(x=x, callee=f"c{level}") for x in "xy")
+        body = f"x = f32[] parameter(0) index = s32[] convert(x) y = f32[] {y} ROOT z = f32[] {z}"
+        call = f"ROOT y = f32[] call(x), to_apply=c{level}"
+        lines.append(f"c{level}.combiner {{ x = f32[] parameter(0) unused = f32[] parameter(1) {call} }}")
+        lines.append(f"c{level + 1} {{ {body} }}")
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize("use", USES)
+def test_calls_that_expand_exponentially(use):
+    with pytest.raises(xdsl_hlo.HloError, match="instructions, over the limit"):
+        xdsl_hlo.compile(tower(use, 30))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x = f32[16777216,16777217] parameter(0)",
+        "x = f32[16777217] parameter(0) y = dot(x, x)",
+        "x = f32[1] parameter(0) z = f32[] constant(0) y = pad(x, z), padding=0_281474976710656",
+    ],
+)
+def test_too_many_elements(body):
+    with pytest.raises(xdsl_hlo.HloError, match=r"2\^48|2\*\*48"):
+        xdsl_hlo.parse(f"e {{ {body} }}")
+
+
+def test_too_much_text(monkeypatch):
+    monkeypatch.setattr(reader, "MAX_TEXT_BYTES", 10)
+    with pytest.raises(xdsl_hlo.HloError, match=r"big\.hlo:1:1: the text is over the limit"):
+        xdsl_hlo.parse("e { x = f32[] parameter(0) }", "big.hlo")
+
+
+@pytest.mark.parametrize("command", [hlo_opt, hlo_run])
+def test_a_huge_file_is_not_loaded(command, tmp_path):
+    with open(tmp_path / "huge.hlo", "wb") as file:
+        file.truncate(2**40)  # a hole, which takes no room
+    with pytest.raises(SystemExit, match=r"huge\.hlo:1:1: the text is over the limit of 2 GiB"):
+        command.main([file.name])
