@@ -1,9 +1,9 @@
 """Running scalar semantics and single kernels natively, at a chosen number of lanes."""
 
 import ctypes
-import mmap
 
 import numpy as np
+from guards import guarded
 from llvmlite import binding, ir
 
 from xdsl_hlo.analysis.sorting import scratch_bytes
@@ -61,15 +61,6 @@ def emit_kernel(module, emit_op, op, target):
     leave_flush_mode(b, saved)
     b.ret_void()
     return name
-
-
-def guarded(size):
-    """Junk bytes that end where a page that cannot be touched begins."""
-    usable = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, usable + mmap.PAGESIZE), np.uint8)
-    memory[:] = 0xA5
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + usable), mmap.PAGESIZE, 0) == 0
-    return memory[usable - size : usable]
 
 
 def kernel_runner(emit_op, op, target):

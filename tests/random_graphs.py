@@ -24,6 +24,7 @@ BINARY = [*hlo.COMBINERS.values(), hlo.AddOp, hlo.SubtractOp, hlo.ShiftLeftOp, h
 
 
 class Generator:
+    odd_inits = True  # that are not the identity, with which XLA leaves a result open
     fewest_elements, most_elements = 0, 300
 
     def __init__(self, rng, b, values, depth=0):
@@ -170,7 +171,8 @@ class Generator:
     def combiner(self, x):
         kinds = [hlo.AddOp, hlo.AddOp, hlo.MaximumOp, *([hlo.XorOp] if x.shape.element.is_integer else [])]
         kind, element = self.rng.choice(kinds), x.shape.element
-        init = self.b.constant(self.rng.choice([hlo.identity(kind, element), 0]), element)
+        identity = hlo.identity(kind, element)
+        init = self.b.constant(self.rng.choice([identity, 0 if self.odd_inits else identity]), element)
         return init, self.b.combiner(kind, element)
 
     def scatter(self, x):

@@ -265,13 +265,15 @@ def fuzzing_seeds():
 
 
 def check_mutation(text):
+    """Whether the text is still a module."""
     try:
         module = read(text, "fuzz")
     except HloError as error:
         assert re.match(r"fuzz:\d+:\d+: \S", str(error))
-    else:
-        module.verify()
-        write(module)
+        return False
+    module.verify()
+    write(module)
+    return True
 
 
 def test_mutated_text_gives_a_module_or_an_error():

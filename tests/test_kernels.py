@@ -1,12 +1,10 @@
 """Kernels at sizes that reach their vectors, tails, blocks and threads, at each vector width."""
 
-import ctypes
-import mmap
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from guards import guarded_copy
 from helpers import arguments_for, assert_close, check_pass, hlo_of, parse
 from jax import lax
 
@@ -51,24 +49,13 @@ CASES = {
 }
 
 
-def before_a_guard_page(array):
-    """A copy that ends where memory does, so that reading past its end crashes."""
-    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = mmap.mmap(-1, size + mmap.PAGESIZE)
-    guard = ctypes.addressof(ctypes.c_char.from_buffer(memory, size))
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), mmap.PAGESIZE, 0) == 0
-    copy = np.ndarray(array.shape, array.dtype, memory, size - array.nbytes)
-    copy[...] = array
-    return copy
-
-
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("case", CASES)
 def test_matches_the_evaluator(case, target):
     function, *shapes = CASES[case]
     module = parse(hlo_of(function, *(np.zeros(shape, np.float32) for shape in shapes)))
     TARGETS[target].write(module)
-    arguments = [before_a_guard_page(array) for array in arguments_for(module)]
+    arguments = [guarded_copy(array) for array in arguments_for(module)]
     assert_close(xdsl_hlo.compile(module)(*arguments), xdsl_hlo.evaluate(module, *arguments))
 
 

@@ -1,0 +1,45 @@
+"""Memory that makes a stray access crash, and a stale read show."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+from xdsl_hlo.runtime.workspace import ALIGNMENT, Workspace
+
+POISON = 0xA5
+
+
+def guarded(size, at_end=True):
+    """Junk bytes between two pages that cannot be touched. They adjoin the second, or else the first."""
+    page = mmap.PAGESIZE
+    usable = -(-size // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, usable + 2 * page), np.uint8)
+    memory[:] = POISON
+    for offset in (0, page + usable):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + offset), page, 0) == 0
+    start = page + (usable - size if at_end else 0)
+    return memory[start : start + size]
+
+
+def guarded_array(dims, dtype, at_end=True):
+    return np.ndarray(dims, dtype, guarded(int(np.prod(dims)) * dtype.itemsize, at_end))
+
+
+def guarded_copy(array, at_end=True):
+    copy = guarded_array(array.shape, array.dtype, at_end)
+    copy[...] = array
+    return copy
+
+
+def call_guarded(executable, arguments, at_end=True, donate=()):
+    """Call with the arguments, the results and a poisoned arena each between guard pages."""
+    workspace = Workspace(0, executable.module.entry.root.any_shape.leaves)
+    workspace.arena = guarded(-(-executable.memory.temp_bytes // ALIGNMENT) * ALIGNMENT, at_end)
+    workspace.results = [(lambda *a: guarded_array(*a, at_end), *rest) for _, *rest in workspace.results]
+    executable._idle.append(workspace)
+    copies = [guarded_copy(x, at_end) for x in arguments]
+    results = executable(*copies, donate=donate)
+    for number, (copy, original) in enumerate(zip(copies, arguments)):
+        assert number in donate or copy.tobytes() == original.tobytes(), f"argument {number} was changed"
+    return results
