@@ -8,7 +8,7 @@ import xdsl_hlo
 from xdsl_hlo.analysis.kernels import panel_elements
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.lowering.cpu import contraction
-from xdsl_hlo.lowering.cpu.program import emit_program
+from xdsl_hlo.lowering.cpu.program import MAX_BLOCK, emit_program
 from xdsl_hlo.passes.fusion.scratch import ReserveScratch
 from xdsl_hlo.passes.memory.pipeline import plan_memory
 from xdsl_hlo.passes.tiling.tile import Tile
@@ -70,6 +70,17 @@ def test_a_long_chain_of_indices_needs_no_deep_recursion():
 
     table = np.roll(np.arange(512, dtype=np.int32), -1)
     assert xdsl_hlo.compile(built(chase, s32(512), s32()))(table, np.int32(5)) == 405
+
+
+def test_long_runs_of_kernels_are_split_among_functions():
+    def sums(b, x):
+        for _ in range(300):
+            x = b(hlo.AddOp, x, b.broadcast(b.reduce(x, [0]), x.shape.dims, [1]))
+        return x
+
+    executable = check_compiled(str(built(sums, s32(16, 4))))
+    blocks = [block for f in emit_program(executable.module).llvm.functions for block in f.blocks]
+    assert max(len(block.instructions) for block in blocks) < 2 * MAX_BLOCK
 
 
 def _square(b, x):

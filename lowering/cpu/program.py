@@ -22,6 +22,8 @@ from xdsl_hlo.lowering.walk import KERNELS, HostCall, Place, ScheduleWalk
 
 ENTRY_POINT = "hlo_main"
 POLL_CYCLES = 2**28
+# LLVM's time grows with the square of a block's length. Past this, calls go into functions of their own.
+MAX_BLOCK = 400
 
 _ON_HOST = (hlo.CustomCallOp, hlo.InfeedOp, hlo.OutfeedOp, hlo.GroupInstruction)
 
@@ -73,6 +75,7 @@ class _Emitter(ScheduleWalk[_Scope]):
         self.library = Library(self.program.llvm, self.target)
         self.program.constants = self.pool
         self.cycles = 0.0  # of the kernels emitted so far
+        self.batches: dict[Value, IRBuilder] = {}  # functions of kernel calls, by the call of each
 
     def emit(self) -> Program:
         body = new_function(self.program.llvm, "body", POINTER)
@@ -84,7 +87,8 @@ class _Emitter(ScheduleWalk[_Scope]):
             self.module.entry,
             arguments,
         )
-        body.ret_void()
+        for function in (body, *self.batches.values()):
+            function.ret_void()
 
         b = new_function(self.program.llvm, ENTRY_POINT, POINTER)
         b.function.linkage = "external"
@@ -111,7 +115,7 @@ class _Emitter(ScheduleWalk[_Scope]):
         elif isinstance(op, _ON_HOST):
             self._host_call(scope, HostCall(op, leaves, outputs))
         elif isinstance(op, KERNELS) and op.any_shape.bytes:
-            self._kernel(scope, op, leaves + outputs)
+            self._kernel(self._with_room(scope), op, leaves + outputs)
         return outputs[: len(op.any_shape.leaves)]
 
     def _places(self, slots: hlo.SlotsAttr | None) -> list[Place]:
@@ -123,6 +127,18 @@ class _Emitter(ScheduleWalk[_Scope]):
         ]
 
     # Kernels
+
+    def _with_room(self, scope: _Scope) -> _Scope:
+        """Where the next kernel's call goes: here, or in a function that this block ends by calling."""
+        emitted = scope.b.block.instructions
+        if len(emitted) < MAX_BLOCK:
+            return scope
+        b = self.batches.get(emitted[-1])
+        if b is None or len(b.block.instructions) >= MAX_BLOCK:
+            b = new_function(self.program.llvm, "calls", POINTER)
+            b.function.attributes.add("noinline")
+            self.batches[scope.b.call(b.function, [scope.frame])] = b
+        return replace(scope, b=b, frame=b.function.args[0])
 
     def _kernel(self, scope: _Scope, op: hlo.Instruction, places: list[Place]) -> None:
         b, parts = scope.b, thread_count(op, scope.target)
