@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, replace
 
+from xdsl_hlo.analysis.call_graph import CallGraph
 from xdsl_hlo.analysis.memory import parse_bytes
 from xdsl_hlo.analysis.target import DEFAULT_SM, Target, check_architecture, gpu, host
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass, log
 from xdsl_hlo.passes.expand.expand import Expand
 from xdsl_hlo.passes.fusion.windows import LowerContractions
+from xdsl_hlo.passes.memory.flatten import check_growth
 from xdsl_hlo.passes.planner import plan
 from xdsl_hlo.passes.simplify.algebraic import AlgebraicSimplifier
 from xdsl_hlo.passes.simplify.inline import Inline, Unfuse
@@ -45,6 +47,7 @@ class GpuPipeline(HloPass):
 
 def _compile(module: hlo.HloModuleOp, target: Target, memory_limit: int | str | None) -> None:
     limit = None if memory_limit is None else parse_bytes(memory_limit)
+    check_growth(CallGraph(module))  # now, and not after all the simplification
     target.write(module)
     _forget_plans(module, target)
     for step in (

@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from xdsl_hlo.analysis.cost import seconds
@@ -39,10 +40,11 @@ class Strategy(NamedTuple):
     tiled: bool = True
     budget: int | None = None  # for the arrays inside each tile loop
     recompute: bool = False  # large arrays, instead of passing them between tile loops
+    alone: bool = False  # on one thread, which needs one kernel's scratch and one tile's memory
 
     def asks_as_much_as(self, other: Strategy) -> bool:
         smaller = (self.budget or math.inf) <= (other.budget or math.inf)
-        return other.tiled and smaller and self.levels == other.levels
+        return other.tiled and smaller and (self.levels, self.alone) == (other.levels, other.alone)
 
 
 class Plan(NamedTuple):
@@ -62,8 +64,8 @@ def plan(module: hlo.HloModuleOp, limit: int | None) -> None:
 
 
 def _tile(module: hlo.HloModuleOp, strategy: Strategy) -> None:
-    if strategy.levels:
-        CheckpointLoops(levels=strategy.levels).run(module)
+    if strategy.alone:
+        replace(Target.of(module), threads=1).write(module)
     if strategy.tiled:
         Tile(strategy.budget, strategy.recompute).run(module)
 
@@ -88,6 +90,7 @@ def _become(module: hlo.HloModuleOp, other: hlo.HloModuleOp) -> None:
 class _Search:
     def __init__(self, module: hlo.HloModuleOp, limit: int):
         self.module, self.limit = module, limit
+        self.checkpointed = {0: module}  # by the number of levels
         self.fitting: list[Plan] = []
         self.misses: list[Plan] = []
         self.hopeless: list[tuple[int, hlo.HloModuleOp]] = []  # with their floors
@@ -117,7 +120,7 @@ class _Search:
         for number in range(1, len(strategies) + 1):
             log.info("fitting %s: plan %d of at most %d", format_bytes(self.limit), number, len(strategies))
             strategy = strategies[number - 1]
-            module = self.module.clone()
+            module = self._with_checkpoints(strategy.levels).clone()
             _tile(module, strategy)
             if (outline := _outline(module)) not in seen:
                 seen.add(outline)
@@ -125,6 +128,12 @@ class _Search:
             if not self.fitting and strategy.tiled and strategy.recompute:
                 # What asks less than a strategy that missed can wait until the end.
                 strategies[number:] = sorted(strategies[number:], key=strategy.asks_as_much_as)
+
+    def _with_checkpoints(self, levels: int) -> hlo.HloModuleOp:
+        if levels not in self.checkpointed:
+            self.checkpointed[levels] = self.module.clone()
+            CheckpointLoops(levels=levels).run(self.checkpointed[levels])
+        return self.checkpointed[levels]
 
     def _strategies(self, free: Memory) -> list[Strategy]:
         room = max(1, self.limit - (free.peak_bytes - free.temp_bytes))
@@ -148,7 +157,13 @@ class _Search:
         ]
         tilings = sorted([*tilings, Strategy(tiled=False)], key=promise)
         order = sorted(stacks, key=lambda size: (size > room, stacks[size]))
-        return [tiling._replace(levels=stacks[size]) for size in order for tiling in tilings]
+        strategies = [tiling._replace(levels=stacks[size]) for size in order for tiling in tilings]
+        if (target := Target.of(self.module)).threads > 1 and not target.sm:
+            finest = Strategy(
+                max(stacks.values()), budget=min(budgets, default=None), recompute=True, alone=True
+            )
+            strategies += [finest, finest._replace(tiled=False)]
+        return strategies
 
     def _try(self, module: hlo.HloModuleOp) -> None:
         if (floor := floor_bytes(module)) > self.limit:
@@ -176,7 +191,7 @@ class _Search:
 
 def _outline(module: hlo.HloModuleOp) -> Hashable:
     """The same for strategies that have come to the same module."""
-    return tuple(
+    return Target.of(module), *(
         (type(op), op.any_shape, op.threads.data if isinstance(op, hlo.TileLoopOp) else 0)
         for computation in module.computations(hlo.Role.SEQUENTIAL)
         for op in computation.instructions
