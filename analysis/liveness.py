@@ -70,15 +70,16 @@ class Liveness:
         first = old[0]
         if not self.flow.live_out.isdisjoint(old):
             return f"{new} overwrites {first}, which is a result"
+        for value in old:
+            if value in self.flow.reads[new.op] and not self.flow.may_overwrite(new, value):
+                return f"{new} overwrites {first} while it still reads it"
+            # The last reader is the likeliest to be late.
+            others = (op for op in reversed(value.readers) if op is not new.op and op not in self._removed)
+            if reader := self.ordering.straggler(others, new.op):
+                return f"{new} overwrites {first}, which %{reader.id} still reads"
+        # This comes last, because its search can be as long as the computation.
         if self._written_at(first) >= 0 and not self.ordering.before(first.op, new.op):
             return f"{new} and {first} share a buffer, but neither is written first"
-        for value in old:
-            for reader in value.readers:
-                if reader is new.op:
-                    if not self.flow.may_overwrite(new, value):
-                        return f"{new} overwrites {first} while it still reads it"
-                elif reader not in self._removed and not self.ordering.before(reader, new.op):
-                    return f"{new} overwrites {first}, which %{reader.id} still reads"
         return None
 
 

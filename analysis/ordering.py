@@ -17,6 +17,10 @@ class SequentialOrdering:
     def before(self, a: hlo.Instruction, b: hlo.Instruction) -> bool:
         return self.position[a] < self.position[b]
 
+    def straggler(self, others: Iterable[hlo.Instruction], op: hlo.Instruction) -> hlo.Instruction | None:
+        """One of `others` that may not have run before `op`."""
+        return next((other for other in others if not self.before(other, op)), None)
+
     def arrange(self, earlier: Collection[hlo.Instruction], op: hlo.Instruction) -> bool:
         """Whether all of `earlier` run before `op`. A schedule is not changed to make it so."""
         return all(self.before(other, op) for other in earlier)
@@ -47,6 +51,17 @@ class DependencyOrdering:
 
     def before(self, a: hlo.Instruction, b: hlo.Instruction) -> bool:
         return a in self._earlier[b] or (a is not b and a in self._ancestors([b], self.position[a]))
+
+    def straggler(self, others: Iterable[hlo.Instruction], op: hlo.Instruction) -> hlo.Instruction | None:
+        """One search serves them all, and none is needed once one of them lies after `op`."""
+        distant: list[hlo.Instruction] = []
+        for other in others:
+            if self.position[other] >= self.position[op]:
+                return other
+            if other not in self._earlier[op]:
+                distant.append(other)
+        known = self._ancestors([op], min(map(self.position.__getitem__, distant))) if distant else ()
+        return next((other for other in distant if other not in known), None)
 
     def arrange(self, earlier: Collection[hlo.Instruction], op: hlo.Instruction) -> bool:
         """Make all of `earlier` run before `op`, by control edges, unless one of them depends on it."""
