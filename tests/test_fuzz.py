@@ -13,6 +13,7 @@ from helpers import check_pass, parse
 import xdsl_hlo
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.fusion.fuse import Fuse
+from xdsl_hlo.passes.fusion.windows import LowerContractions
 
 
 def test_a_slice(capsys):
@@ -48,10 +49,14 @@ def test_shrinking_leaves_the_culprit():
     "body",
     [
         "x = f32[] parameter(0) t = transpose(x), dimensions={} ROOT y = negate(t)",
+        "x = f32[99] parameter(0) r = s32[] dot(x, x), lhs_contracting_dims={0}, rhs_contracting_dims={0}",
+        "x = s32[0,2] parameter(0) r = reduce(negate(x), s32[] constant(0)), dimensions={1}, to_apply=sum",
+        "r = reduce-window(s32[4] parameter(0), s32[] constant(5)), window={size=3 pad=2_2}, to_apply=sum",
     ],
 )
-def test_fusion_takes_what_other_passes_would_have_removed(body):
-    check_pass(f"e {{ {body} }}", Fuse())
+@pytest.mark.parametrize("pass_", [Fuse(), LowerContractions()], ids=str)
+def test_a_late_pass_takes_what_earlier_ones_would_have_removed(pass_, body):
+    check_pass(f"sum {{ a = s32[] parameter(0) b = s32[] parameter(1) c = add(a, b) }} e {{ {body} }}", pass_)
 
 
 def test_a_gpu_takes_tile_loops_that_were_made_for_threads():

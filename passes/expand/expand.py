@@ -68,7 +68,7 @@ class Expand(HloPass):
 
     def run(self, module: hlo.HloModuleOp) -> None:
         _check_scalar_computations(module)
-        _expand_module(module, lambda op: empty.rule_for(op) or RULES.get(type(op)))
+        expand_module(module, lambda op: empty.rule_for(op) or RULES.get(type(op)))
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class BatchNormExpander(HloPass):
     name = "hlo-batch-norm-expander"
 
     def run(self, module: hlo.HloModuleOp) -> None:
-        _expand_module(module, lambda op: BATCH_NORM.get(type(op)))
+        expand_module(module, lambda op: BATCH_NORM.get(type(op)))
 
 
 def _check_scalar_computations(module: hlo.HloModuleOp) -> None:
@@ -93,7 +93,7 @@ def _check_scalar_computations(module: hlo.HloModuleOp) -> None:
             )
 
 
-def _expand_module(module: hlo.HloModuleOp, rule_for: Callable[[hlo.Instruction], Rule | None]) -> None:
+def expand_module(module: hlo.HloModuleOp, rule_for: Callable[[hlo.Instruction], Rule | None]) -> None:
     """Rules may use rare ops themselves, also in new computations, so this goes on until none is left."""
     done: set[hlo.ComputationOp] = set()
     while waiting := [computation for computation in module.computations() if computation not in done]:

@@ -226,7 +226,7 @@ def _is_better_stored(view: hlo.Instruction, reads: set[Read]) -> bool:
 
 def _copies(op: hlo.Instruction) -> int:
     if isinstance(op, hlo.ReduceOp) and not is_long_reduce(op):
-        return op.inputs[0].shape.size // op.shape.size
+        return op.inputs[0].shape.size // max(1, op.shape.size)
     return 1
 
 

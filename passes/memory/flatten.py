@@ -15,7 +15,7 @@ def flatten_call_graph(module: hlo.HloModuleOp) -> None:
     graph = CallGraph(module)
     if graph.is_flat:
         return
-    _check_growth(graph)
+    check_growth(graph)
     if module.schedule is not None:
         hlo.write_schedule(module, hlo.read_schedule(module))
     called: set[str] = set()
@@ -43,7 +43,7 @@ def flatten_call_graph(module: hlo.HloModuleOp) -> None:
         hlo.write_schedule(module)
 
 
-def _check_growth(graph: CallGraph) -> None:
+def check_growth(graph: CallGraph) -> None:
     copies: dict[hlo.ComputationOp, int] = {}
     for computation in reversed(graph.computations):
         copies[computation] = sum(copies[op.computation] for op in graph.callers[computation]) or 1
