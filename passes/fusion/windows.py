@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xdsl_hlo.analysis.gpu import suits_cudnn
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
-from xdsl_hlo.passes.expand.expand import RULES, expand_module
+from xdsl_hlo.passes.expand.expand import RULES, Rules, expand_module
 
 # Below these a register tile would be mostly empty, and a loop kernel does better.
 MIN_DEPTH = 4
@@ -29,8 +29,8 @@ class LowerContractions(HloPass):
 
     def run(self, module: hlo.HloModuleOp) -> None:
         # The rewrites below are right only on what `hlo-expand` leaves of these ops.
-        kinds = hlo.ConvolutionOp, hlo.DotOp, hlo.ReduceWindowOp
-        expand_module(module, lambda op: RULES[type(op)] if isinstance(op, kinds) else None)
+        rules: Rules = {kind: RULES[kind] for kind in (hlo.ConvolutionOp, hlo.DotOp, hlo.ReduceWindowOp)}
+        expand_module(module, lambda op: rules.get(type(op)))
         for computation in module.computations(hlo.Role.SEQUENTIAL):
             for op in computation.instructions:
                 match op:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import ml_dtypes
+from xdsl.ir import Operation, SSAValue, Use
 
 from xdsl_hlo.analysis.loops import sole_callers
 from xdsl_hlo.dialects import hlo
@@ -56,8 +57,13 @@ class ReducePrecisionInsertion(HloPass):
         readers: dict[hlo.Instruction, set[hlo.Instruction | None]] = {}
         for value, reader in places:
             readers.setdefault(value, set()).add(reader)
+        # xDSL copies all of an op's operands to change one, so each op's are changed together.
+        changes: dict[Operation, dict[int, SSAValue]] = {}
         for value, chosen_readers in readers.items():
-            self._round(value, chosen_readers)
+            for use, rounded in self._round(value, chosen_readers):
+                changes.setdefault(use.operation, {})[use.index] = rounded
+        for user, new in changes.items():
+            user.operands = [new.get(index, old) for index, old in enumerate(user.operands)]
 
     def _chooses(self, op: hlo.Instruction) -> bool:
         if self.location.endswith("by-content"):
@@ -85,7 +91,10 @@ class ReducePrecisionInsertion(HloPass):
         )
         return bits == (self.exponent_bits, self.mantissa_bits)
 
-    def _round(self, value: hlo.Instruction, readers: Collection[hlo.Instruction | None]) -> None:
+    def _round(
+        self, value: hlo.Instruction, readers: Collection[hlo.Instruction | None]
+    ) -> Iterator[tuple[Use, SSAValue]]:
+        """Add the rounding, and give each use that is to read it."""
         shape = value.any_shape
         if not isinstance(shape, hlo.Shape) or shape.element.kind != "float" or self._is_rounding(value):
             return
@@ -96,5 +105,4 @@ class ReducePrecisionInsertion(HloPass):
         if uses := [use for use in uses if not self._is_rounding(use.operation)]:
             bits = {"exponent_bits": self.exponent_bits, "mantissa_bits": self.mantissa_bits}
             rounded = builder_after(value)(hlo.ReducePrecisionOp, value, name="reduce-precision", **bits)
-            for use in uses:
-                use.operation.operands[use.index] = rounded.result
+            yield from ((use, rounded.result) for use in uses)
