@@ -1,6 +1,6 @@
 """Random programs through the whole pipeline, on made-up machines and with arbitrary tilings.
 
-FUZZ_SEEDS=1000:5000 runs more of them.
+FUZZ_SEEDS=1000:5000 runs more of them, and tests/fuzz.py asks more of each.
 """
 
 import os
@@ -8,41 +8,33 @@ import random
 
 import pytest
 import random_graphs
+from fuzz_cases import LENGTHS
+from fuzz_checks import everything_is_large
 from helpers import assert_close, check_pass
 from random_graphs import MAKERS, random_module
 from random_layers import random_network
 
 import xdsl_hlo
-from xdsl_hlo.analysis import kernels
 from xdsl_hlo.analysis.target import Target
 from xdsl_hlo.passes.memory.verify_buffers import verify_buffers
 from xdsl_hlo.passes.simplify.pipeline import Simplify
-from xdsl_hlo.passes.tiling import loops, tile
-from xdsl_hlo.passes.tiling.sizes import Tiling
+from xdsl_hlo.passes.tiling import tile
 
 SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:20").split(":")))
-LENGTHS = (1, 2, 3, 4, 6, 8, 12, 17, 33)
 
 
 @pytest.fixture(params=["algebra", "layers"])
 def program(request, seed, monkeypatch):
     """Everything counts as large, every kernel is shared among threads, and tile sizes are random."""
     rng = random.Random(seed)
-
-    def any_tiling(graph, region, target, budget):
-        size = rng.randint(1, max(1, region.extent // 2)) if rng.random() < 0.8 else region.extent
-        return Tiling(size, min(rng.choice([1, target.threads]), region.extent // size))
-
-    monkeypatch.setattr(tile, "choose_tiling", any_tiling)
-    monkeypatch.setattr(loops, "MIN_STATE_BYTES", 0)
-    monkeypatch.setattr(kernels, "MIN_CYCLES_PER_THREAD", 1)
     monkeypatch.setattr(random_graphs.Generator, "most_elements", 3000)
     if request.param == "layers":
         module, arguments = random_network(seed)
     else:
         module, arguments = random_module(seed, [*MAKERS, "dot", "loop"], 14, LENGTHS)
     Target(rng.randint(1, 3), rng.choice([16, 32, 64]), 16, rng.choice([16, 256, 2048, 2**20])).write(module)
-    return module, arguments
+    with everything_is_large(seed):
+        yield module, arguments
 
 
 @pytest.mark.parametrize("seed", SEEDS)
