@@ -33,5 +33,5 @@ def private_module(program: Program) -> hlo.HloModuleOp:
 
 
 def evaluate(program: Program, *arrays: Any, **options: Any) -> Any:
-    """Run a program with NumPy, one instruction at a time. It takes `infeed`, `outfeed` and `custom_calls`."""
+    """Run a program with NumPy, op by op. The options are `infeed`, `outfeed` and `custom_calls`."""
     return interpreter.evaluate(private_module(program), *arrays, **options)

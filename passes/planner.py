@@ -24,7 +24,7 @@ from xdsl_hlo.passes.fusion.rows import FuseRows
 from xdsl_hlo.passes.fusion.scratch import ReserveScratch
 from xdsl_hlo.passes.fusion.windows import LowerContractions
 from xdsl_hlo.passes.memory.pipeline import describe_peak, floor_bytes, plan_memory
-from xdsl_hlo.passes.simplify.algebraic import AlgebraicSimplifier
+from xdsl_hlo.passes.simplify.cse import Cse
 from xdsl_hlo.passes.simplify.trip_counts import NoteTripCounts
 from xdsl_hlo.passes.tiling.checkpoint import MAX_LEVELS, CheckpointLoops, least_bytes
 from xdsl_hlo.passes.tiling.tile import Tile
@@ -72,7 +72,7 @@ def _tile(module: hlo.HloModuleOp, strategy: Strategy) -> None:
 
 def _fused(module: hlo.HloModuleOp) -> hlo.HloModuleOp:
     if any(isinstance(op, hlo.TileLoopOp) for op in module.walk()):
-        AlgebraicSimplifier().run(module)
+        Cse().run(module)
     on_gpu = NoteTripCounts(), LibraryCalls(), LowerContractions(), Fuse(), FuseRows()
     for step in on_gpu if Target.of(module).sm else (Fuse(),):
         step.run(module)

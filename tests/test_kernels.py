@@ -33,6 +33,7 @@ def narrow_product(narrow, wide):
 CASES = {
     "odd product": (lambda a, b, c: jnp.tanh(a @ b / 8 + c), (131, 67), (67, 203), (203,)),
     "transposed products": (lambda a, b: (a.T @ a, b @ b.T, (a @ b).T), (70, 45), (45, 83)),
+    "many long panels": (lambda a, b: a @ b, (390, 1000), (1000, 1210)),
     "long sums": (lambda a, b: a @ b, (531, 2500), (2500, 21)),
     "long sums in two loops": (lambda a, b: jnp.einsum("kil,ljk->ij", a, b), (37, 9, 41), (41, 35, 37)),
     "bf16 product": (narrow_product(jnp.bfloat16, jnp.float32), (45, 2300), (2300, 70), (33, 70)),

@@ -34,6 +34,7 @@ Bound: TypeAlias = dict[Variable, Index]
 
 CACHE_LINE = 64
 MIN_TERMS_TO_PREFETCH = 48
+MIN_STEPS_TO_TAKE = 30_000
 ROWS_AHEAD = 24
 
 
@@ -79,7 +80,11 @@ class _Contraction(ProductSpace):
         self.outer_depth, self.block = contraction_plan.split_depth(depth)
         self.depth = depth[len(self.outer_depth) :]
         self.width = plan.vectors * self.lanes
-        self.shared = self._choose_shared()
+        # With many long panels, threads take them as they go, so that a slow core holds nobody up.
+        panels, terms = plan.column.size // self.width, math.prod(variable.size for variable in depth)
+        is_long = plan.tiles * terms >= MIN_STEPS_TO_TAKE and not self.outer
+        self.takes_panels = is_long and 1 < kernel.parts <= panels // 6
+        self.shared = plan.column if self.takes_panels else self._choose_shared()
 
     def _choose_shared(self) -> Variable | None:
         """Threads that share rows each pack every panel, which only matters if they have few rows."""
@@ -103,14 +108,25 @@ class _Contraction(ProductSpace):
         with ExitStack() as loops:
             bound = {v: loops.enter_context(nest.loop(v.size, *self._share(v, v.size))) for v in self.outer}
             for piece in loop_plan.pieces(plan.column.size, self.width):
-                share = (
-                    self.kernel.share if self.shared is plan.column and plan.column is not plan.row else None
-                )
-                with open_piece(nest, piece, share) as first:
+                with self._panels(piece) as first:
                     is_packed = pack or self.pairing is not None or piece.lanes % self.lanes > 0
                     panel = _Panel(bound, first, piece.lanes, Index(), self.block, is_packed)
                     is_whole = not self.outer_depth and self.block == self.depth[0].size
                     (self._whole_sums if is_whole else self._blocked_sums)(panel)
+
+    @contextmanager
+    def _panels(self, piece: loop_plan.Piece) -> Generator[Index]:
+        """The first column of each of this thread's panels."""
+        nest, plan = self.nest, self.plan
+        if self.takes_panels and piece.steps > 1:
+            with nest.loop(piece.steps):
+                number = self.kernel.take()
+                with nest.when(self.b.icmp_unsigned("<", number, i64(piece.steps))):
+                    yield nest.bind(number, 0, piece.steps - 1) * piece.lanes
+        else:
+            is_shared = self.shared is plan.column and plan.column is not plan.row
+            with open_piece(nest, piece, self.kernel.share if is_shared else None) as first:
+                yield first
 
     def _whole_sums(self, panel: _Panel) -> None:
         self._pack(panel)

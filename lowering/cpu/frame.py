@@ -25,8 +25,9 @@ class Entry(IntEnum):
     CONSTANTS = 5
     STOP = 6  # an i64 that is not zero once the call should give up
     TABLE = 7  # the places of the kernel that is being called
-    PRIVATE = 8
-    ARENA = 9
+    TAKEN = 8  # not a pointer: how many of that kernel's tasks its threads have taken
+    PRIVATE = 9
+    ARENA = 10
 
 
 NOWHERE = Place(Entry.ARENA)

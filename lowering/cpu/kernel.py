@@ -17,6 +17,11 @@ class Kernel:
     scratch: Value
     part: Value
     parts: int
+    taken: Value = None  # points to the count for `take`
+
+    def take(self) -> Value:
+        """The number of a task that no thread has had. A faster thread takes more of them."""
+        return self.b.atomic_rmw("add", self.taken, i64(1), "monotonic")
 
     def share(self, count: int) -> tuple[Value, Value]:
         """The start and the end of this thread's share of `count` tasks."""

@@ -45,7 +45,10 @@ class Library:
             count, (call_frame, part) = len(op.operands), b.function.args
             *pointers, scratch = frame.table_pointers(b, call_frame, count + len(op.any_shape.leaves) + 1)
             scratch = frame.bytes_after(b, scratch, b.mul(part, i64(scratch_per_thread(op, self._target))))
-            _emit(Kernel(b, self._target, pointers[:count], pointers[count:], scratch, part, parts), op)
+            taken = frame.entry_address(b, call_frame, frame.Entry.TAKEN)
+            _emit(
+                Kernel(b, self._target, pointers[:count], pointers[count:], scratch, part, parts, taken), op
+            )
             b.ret_void()
             self._functions[key] = b.function
         return self._functions[key]

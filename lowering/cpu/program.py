@@ -148,6 +148,8 @@ class _Emitter(ScheduleWalk[_Scope]):
         places = places + (self._places(op.scratch_slot) or [NOWHERE])
         table = frame.constant_table(self.program.llvm, [number for place in places for number in place])
         frame.write_entry(b, scope.frame, Entry.TABLE, table)
+        if parts > 1:
+            frame.write_entry(b, scope.frame, Entry.TAKEN, i64(0))
         with self._timed(scope, op):
             self._run(scope, self.library.kernel(op, parts, scope.in_loop), parts)
 

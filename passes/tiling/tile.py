@@ -15,6 +15,7 @@ from xdsl_hlo.passes.tiling.rewrite import build_loop
 from xdsl_hlo.passes.tiling.sizes import choose_tiling
 
 MAX_NESTING = 5
+LONG_BODY = 300
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Tile(HloPass):
             if computation in seen or depth == MAX_NESTING:
                 continue
             seen.add(computation)
-            self._tile(computation, target, budget, effects)
+            if budget or self.recompute or not depth or not _is_small_enough(computation, target):
+                self._tile(computation, target, budget, effects)
             for op in computation.instructions:
                 if isinstance(op, hlo.TileLoopOp):
                     threads = op.threads.data
@@ -72,6 +74,12 @@ class Tile(HloPass):
                     old.result.replace_all_uses_with(new.result)
                 _erase_unused([*region.axes, *results], graph, effects)
         _sort(computation, graph.before, effects)
+
+
+def _is_small_enough(body: hlo.ComputationOp, target: Target) -> bool:
+    """Searching a long body takes longer than tiling it saves, once each of its arrays fits the cache."""
+    ops = [op for op in body.instructions if isinstance(op, hlo.Elementwise | hlo.DotOp)]
+    return len(ops) > LONG_BODY and all(op.shape.bytes <= target.cache_bytes for op in ops)
 
 
 def _results(graph: TileGraph, region: Region) -> list[hlo.Instruction]:
