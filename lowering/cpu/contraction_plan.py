@@ -30,6 +30,11 @@ class Side(NamedTuple):
         strides = [load.address.stride(variable) for load in self.loads]
         return all(stride in (0, 1) for stride in strides)
 
+    def shares_a_cache_set(self, variable: Variable) -> bool:
+        """Rows that are whole pages apart compete for the same few lines of the first-level cache."""
+        steps = [(load.address.stride(variable) or 0) * load.element.bytes for load in self.loads]
+        return any(step and step % 4096 == 0 for step in steps)
+
 
 @dataclass
 class Plan:
@@ -74,6 +79,7 @@ def choose_plan(
                 outer = [variable for variable in other.free if variable is not row]
                 for rows, vectors in _tile_shapes(row.size, column.size, lanes, widest, target):
                     step = _step_cycles(row.size, column.size, rows, vectors, lanes)
+                    step *= 1 + 0.04 * max(0, rows - 4) * other.shares_a_cache_set(row)
                     plans.append(
                         Plan(side, column, row, rows, vectors, outer, storing + packing + step * (terms + 4))
                     )
