@@ -93,7 +93,7 @@ class Jitted:
         arrays = hidden + leaves
         for position, convert in conversions:
             arrays[position] = convert(arrays[position])
-        results = executable(*arrays, donate=donated)
+        results = executable(*arrays, donate=donated) if donated else executable(*arrays)
         results = list(results) if type(results) is tuple else [results]
         for position, convert in result_conversions:
             results[position] = convert(results[position])

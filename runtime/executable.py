@@ -101,6 +101,8 @@ class Executable:
                 self._native(self._descriptor, [workspace.arena, *inputs, *outputs])
         finally:
             self._idle.append(workspace)
+        if type(self._result) is hlo.Shape:
+            return outputs[0]
         return tuple(outputs) if self._is_flat_tuple else unflatten(self._result, outputs)
 
     def _are_ready(self, arguments: Sequence[Any]) -> bool:
