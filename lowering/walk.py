@@ -28,7 +28,7 @@ class HostCall(NamedTuple):
 
 
 class ScheduleWalk(Generic[Scope]):
-    """Finds the places of values, and leaves the instructions that do something to `_instruction`."""
+    """Finds the places of values, and leaves loops and the instructions that do something to a back end."""
 
     def __init__(self, module: hlo.HloModuleOp, constants: Place, nowhere: Place):
         self.module, self.sequences = module, hlo.read_schedule(module)
@@ -37,6 +37,12 @@ class ScheduleWalk(Generic[Scope]):
         self._constants: dict[bytes, Place] = {}
 
     def _instruction(self, scope: Scope, op: hlo.Instruction, inputs: list[list[Place]]) -> list[Place]:
+        raise NotImplementedError
+
+    def _while(self, scope: Scope, op: hlo.WhileOp, state: list[Place], /) -> None:
+        raise NotImplementedError
+
+    def _tiles(self, scope: Scope, op: hlo.TileLoopOp, operands: list[Place], /) -> None:
         raise NotImplementedError
 
     def _computation(
@@ -64,6 +70,13 @@ class ScheduleWalk(Generic[Scope]):
                 return [self._nowhere]
             case hlo.CallOp():
                 return self._computation(scope, op.callees()[0], inputs)
+            case hlo.WhileOp():
+                self._while(scope, op, inputs[0])
+                return inputs[0]
+            case hlo.TileLoopOp():
+                operands = [place for (place,) in inputs]
+                self._tiles(scope, op, operands)
+                return operands[: op.count]
         return inputs[0] if isinstance(op, _FORWARDING) else self._instruction(scope, op, inputs)
 
     def _constant(self, op: hlo.ConstantOp) -> Place:

@@ -14,6 +14,8 @@ from xdsl_hlo.lowering.space import Probe
 
 # Cuts in several loops multiply the copies of the body. Past this many, outer loops keep their tests.
 MAX_PIECES = 27
+# A loop is shared evenly if its busiest thread has at most this much of the mean.
+EVEN_ENOUGH = 1.07
 
 
 class Piece(NamedTuple):
@@ -125,9 +127,8 @@ def choose_shared(trips: dict[Variable, int], parts: int) -> Variable | None:
     """The outermost loop that threads can share evenly, or else the one that comes closest."""
 
     def waste(variable: Variable) -> float:
-        return max(
-            1.07,
-            -(-trips[variable] // parts) * parts / max(1, trips[variable]) if trips[variable] else math.inf,
-        )
+        if not trips[variable]:
+            return math.inf
+        return max(EVEN_ENOUGH, -(-trips[variable] // parts) * parts / trips[variable])
 
     return min(trips, key=waste, default=None)

@@ -100,13 +100,6 @@ class _Emitter(ScheduleWalk[_Scope]):
 
     def _instruction(self, scope: _Scope, op: hlo.Instruction, inputs: list[list[Place]]) -> list[Place]:
         leaves = [place for places in inputs for place in places]
-        match op:
-            case hlo.WhileOp():
-                self._while(scope, op, leaves)
-                return leaves
-            case hlo.TileLoopOp():
-                (self._threaded_tiles if op.threads.data > 1 else self._serial_tiles)(scope, op, leaves)
-                return leaves[: op.count]
         if not isinstance(op, (*KERNELS, *_ON_HOST, hlo.ConditionalOp, hlo.EmptyOp)):
             raise hlo.HloError(f"{op.opcode()} %{op.id} is not supported on the CPU")
         outputs = self._places(op.slots) or [NOWHERE]
@@ -217,10 +210,13 @@ class _Emitter(ScheduleWalk[_Scope]):
 
     # Tile loops
 
-    def _serial_tiles(self, scope: _Scope, op: hlo.TileLoopOp, operands: list[Place]) -> None:
-        self._tiles(scope, op, operands, i64(0), i64(op.trips.data))
+    def _tiles(self, scope: _Scope, op: hlo.TileLoopOp, operands: list[Place]) -> None:
+        if op.threads.data > 1:
+            self._threaded_tiles(scope, op, operands)
+        else:
+            self._some_tiles(scope, op, operands, i64(0), i64(op.trips.data))
 
-    def _tiles(
+    def _some_tiles(
         self, scope: _Scope, op: hlo.TileLoopOp, operands: list[Place], start: Value, stop: Value
     ) -> None:
         b, counter = scope.b, emit.stack_slot(scope.b, I32)
@@ -269,7 +265,7 @@ class _Emitter(ScheduleWalk[_Scope]):
         scope = _Scope(
             b, own, replace(self.target, threads=1), emit.Variable(b, i64(POLL_CYCLES)), op.threads.data
         )
-        self._tiles(scope, op, operands, *share(b, op.trips.data, thread, op.threads.data))
+        self._some_tiles(scope, op, operands, *share(b, op.trips.data, thread, op.threads.data))
         b.ret_void()
         return b.function
 

@@ -91,13 +91,6 @@ class _Emitter(ScheduleWalk[list[Step]]):
 
     def _instruction(self, scope: list[Step], op: hlo.Instruction, inputs: list[list[Place]]) -> list[Place]:
         leaves = [place for places in inputs for place in places]
-        match op:
-            case hlo.WhileOp():
-                self._while(scope, op, leaves)
-                return leaves
-            case hlo.TileLoopOp():
-                self._tiles(scope, op, leaves)
-                return leaves[: op.count]
         if not isinstance(op, (*KERNELS, *_ON_HOST, hlo.ConditionalOp, hlo.EmptyOp)):
             raise hlo.HloError(f"{op.opcode()} %{op.id} is not supported on a GPU")
         outputs = self._places(op, op.slots)
