@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import pytest
 from xdsl.context import Context
 
 import xdsl_hlo
@@ -84,3 +85,12 @@ def check_compiled(text, *arrays, scale=1, **options):
     after = [leaf.tobytes() for leaf in flatten(tuple(arrays)) if isinstance(leaf, np.ndarray)]
     assert before == after, "the call changed its arguments"
     return executable
+
+
+def skip_without_a_gpu():
+    from xdsl_hlo.runtime.cuda.driver import first_gpu
+
+    try:
+        first_gpu()
+    except hlo.HloError as error:
+        pytest.skip(str(error))

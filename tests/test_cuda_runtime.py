@@ -2,13 +2,14 @@
 
 import gc
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
-from helpers import arguments_for, assert_close, check_compiled, hlo_of, parse
+from helpers import arguments_for, assert_close, check_compiled, hlo_of, parse, skip_without_a_gpu
 from jax import lax
 
 import xdsl_hlo
@@ -68,13 +69,55 @@ def run_everything():
 
 
 def test_a_real_gpu():
-    try:
-        driver.first_gpu()
-    except HloError as error:
-        pytest.skip(str(error))
+    skip_without_a_gpu()
     run_everything()
     executable = xdsl_hlo.compile(PLAIN, "cuda")
     assert_close(np.asarray(executable(Foreign(executable.to_device(X)))), X + X)
+
+
+@pytest.mark.parametrize("name", ["jax", "torch", "cupy"])
+def test_a_real_gpu_shares_arrays_with(name):
+    skip_without_a_gpu()
+    other, executable = pytest.importorskip(name), xdsl_hlo.compile(ALIASED, "cuda")
+    if name == "jax" and jax.default_backend() != "gpu":
+        pytest.skip("needs JAX's CUDA plugin")
+    ours = executable.to_device(X)
+    theirs = (jnp if name == "jax" else other).from_dlpack(ours)
+    assert dlpack.Tensor.inside(_capsule := theirs.__dlpack__()).data == ours.address
+    del ours
+    tripled = theirs * 3
+    assert_close(np.asarray(executable(tripled)), 6 * X)
+    donated = executable(tripled, donate=[0])
+    assert dlpack.Tensor.inside(_capsule := tripled.__dlpack__()).data == donated.address
+    assert_close([np.asarray(donated), np.asarray(executable(theirs))], [6 * X, 2 * X])
+
+
+def test_a_real_gpu_runs_out_of_memory_and_goes_on():
+    skip_without_a_gpu()
+    text = "HloModule m\nENTRY e { ROOT x = f32[524288,524288] iota(), iota_dimension=0 }"
+    with pytest.raises(HloError, match="cannot allocate .*: the GPU is out of memory"):
+        xdsl_hlo.compile(text, "cuda")()
+    assert_close(xdsl_hlo.compile(PLAIN, "cuda")(X), X + X)
+
+
+def test_a_real_gpu_serves_several_threads():
+    skip_without_a_gpu()
+    shared = xdsl_hlo.compile(PLAIN, "cuda")
+
+    def work(number):
+        own, x = xdsl_hlo.compile(ALIASED, "cuda"), shared.to_device(X + number)
+        for _ in range(50):
+            x = own(shared(x), donate=[0])
+        assert_close(np.asarray(x), (X + number) * np.float32(2.0**100))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(16)))
+
+
+@pytest.fixture(params=["mocked", "on_hardware"])
+def any_cuda(request):
+    """The mock, or None for a real GPU."""
+    return request.getfixturevalue("cuda") if request.param == "mocked" else skip_without_a_gpu()
 
 
 def test_graphs_are_recorded_once_and_memory_is_as_stated(cuda):
@@ -94,11 +137,11 @@ def test_graphs_are_recorded_once_and_memory_is_as_stated(cuda):
         (ml_dtypes.bfloat16, "aikb,bakj->abij", [(2, 100, 110, 2), (2, 2, 110, 120)]),
     ],
 )
-def test_products_on_cublas(cuda, type, subscripts, shapes):
+def test_products_on_cublas(any_cuda, type, subscripts, shapes):
     with jax.enable_x64():
         text = hlo_of(lambda a, b: jnp.einsum(subscripts, a, b), *(np.zeros(x, type) for x in shapes))
     check_compiled(text, target="cuda")
-    assert "cuStreamEndCapture" in cuda.calls
+    assert not any_cuda or "cuStreamEndCapture" in any_cuda.calls
 
 
 @pytest.mark.parametrize(
@@ -115,8 +158,10 @@ def test_products_on_cublas(cuda, type, subscripts, shapes):
         ("bf16[4,20,21,16] bf16[40,3,3,16]", "size=3x3 pad=1_1x1_1", "b01f_o01i->b01f", None, 0),
     ],
 )
-def test_convolutions_on_cudnn(cuda, shapes, window, labels, needed, algorithm):
-    cuda.cudnn.needed, (x, w) = needed, shapes.split()
+def test_convolutions_on_cudnn(any_cuda, shapes, window, labels, needed, algorithm):
+    x, w = shapes.split()
+    if any_cuda:
+        any_cuda.cudnn.needed = needed
     text = f"""HloModule m
     ENTRY e {{
       x = {x} parameter(0)
@@ -124,7 +169,7 @@ def test_convolutions_on_cudnn(cuda, shapes, window, labels, needed, algorithm):
       ROOT y = convolution(x, w), window={{{window}}}, dim_labels={labels}
     }}"""
     check_compiled(text, target="cuda")
-    assert cuda.cudnn.algorithms == [algorithm]
+    assert not any_cuda or any_cuda.cudnn.algorithms == [algorithm]
 
 
 def test_device_arrays_are_shared_without_a_copy(cuda):
@@ -151,7 +196,7 @@ def test_a_training_loop_settles_on_two_buffers(cuda):
     assert cuda.calls.count("cuGraphInstantiate") <= 3
 
 
-def test_only_a_donated_array_is_overwritten(cuda):
+def test_only_a_donated_array_is_overwritten(any_cuda):
     executable = xdsl_hlo.compile(ALIASED, "cuda")
     x = executable.to_device(X)
     assert_close([executable(X), np.asarray(executable(x)), np.asarray(x)], [2 * X, 2 * X, X])
@@ -160,7 +205,7 @@ def test_only_a_donated_array_is_overwritten(cuda):
     assert_close(np.asarray(result), 2 * X)
 
 
-def test_odd_device_arrays(cuda):
+def test_odd_device_arrays(any_cuda):
     executable = xdsl_hlo.compile(PLAIN, "cuda")
     longer = executable.to_device(np.arange(-1, 6, dtype=np.float32)).stand_in()
     assert_close(np.asarray(executable(Foreign(longer[1:].reshape(2, 3), code=2))), 2 * X)
@@ -234,7 +279,7 @@ def test_no_driver_and_no_bindings(monkeypatch):
         xdsl_hlo.compile(PLAIN, "cuda")
 
 
-def test_host_calls_are_transfers(cuda):
+def test_host_calls_are_transfers(any_cuda):
     text = """HloModule m
     ENTRY e {
       x = f32[2,3] parameter(0)

@@ -1,4 +1,4 @@
-"""The GPU's kernels and launch plans, on the simulator and through ptxas.
+"""The GPU's kernels and launch plans: on the simulator, through ptxas, and on a GPU where there is one.
 
 GPU_SWEEP=1 adds every family of ops, and assembles every workload.
 FUZZ_SEEDS=0:500 runs more random programs.
@@ -19,7 +19,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import random_graphs
-from helpers import arguments_for, assert_close, check_compiled, hlo_of, parse
+import random_layers
+from helpers import arguments_for, assert_close, check_compiled, hlo_of, parse, skip_without_a_gpu
 from jax import lax
 from op_cases import Cases
 from test_kernels import CASES as SHARED_CASES
@@ -113,25 +114,32 @@ def steps_of(function, *shapes):
     return program_of(text).steps
 
 
+@pytest.fixture(params=["cuda-sim", "cuda"], ids=["simulated", "on_hardware"])
+def target(request):
+    if request.param == "cuda":
+        skip_without_a_gpu()
+    return request.param
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_matches_the_evaluator(case):
-    verify_buffers(check_compiled(text_of(case), target="cuda-sim", scale=4).module)
+def test_matches_the_evaluator(case, target):
+    verify_buffers(check_compiled(text_of(case), target=target, scale=4).module)
 
 
 @pytest.mark.parametrize("name", REDUCED)
-def test_workloads_with_and_without_a_limit(name):
+def test_workloads_with_and_without_a_limit(name, target):
     function, arguments = WORKLOADS[name](**REDUCED[name])
     text, leaves = hlo_of(function, *arguments), jax.tree.leaves(arguments)
-    free = check_compiled(text, *leaves, target="cuda-sim", scale=20).memory
+    free = check_compiled(text, *leaves, target=target, scale=20).memory
     limit = free.peak_bytes - free.temp_bytes * 2 // 5
-    limited = check_compiled(text, *leaves, target="cuda-sim", memory_limit=limit, scale=20)
+    limited = check_compiled(text, *leaves, target=target, memory_limit=limit, scale=20)
     verify_buffers(limited.module)
     assert limited.memory.peak_bytes <= limit
 
 
-def test_tiles_run_in_turn_under_a_limit():
+def test_tiles_run_in_turn_under_a_limit(target):
     text = hlo_of(lambda q, k: jax.nn.softmax(q @ k.T) @ k, *[np.zeros((300, 8), np.float32)] * 2)
-    executable = check_compiled(text, target="cuda-sim", memory_limit="150KiB")
+    executable = check_compiled(text, target=target, memory_limit="150KiB")
     assert any(isinstance(step, plan.Repeat) for step in executable.program.steps)
     arguments = arguments_for(executable.module)
     assert executable(*arguments).tobytes() == executable(*arguments).tobytes()
@@ -148,7 +156,7 @@ def everything_is_large(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_programs(seed, monkeypatch, request):
+def test_random_programs(seed, target, monkeypatch, request):
     """Odd seeds also get arbitrary tilings."""
     if seed % 2:
         request.getfixturevalue("everything_is_large")
@@ -159,11 +167,19 @@ def test_random_programs(seed, monkeypatch, request):
     monkeypatch.setattr(random_graphs.Generator, "most_elements", 6000)
     lengths = (1, 2, 3, 4, 8, 12, 17, 33, 64, 260)
     module, arguments = random_graphs.random_module(seed, [*random_graphs.MAKERS, "dot", "loop"], 14, lengths)
-    check_compiled(str(module), *arguments, target="cuda-sim")
+    check_compiled(str(module), *arguments, target=target)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_work_on_rows(seed):
+def test_random_networks(seed, target, request):
+    if seed % 2:
+        request.getfixturevalue("everything_is_large")
+    module, arguments = random_layers.random_network(seed, 6)
+    check_compiled(str(module), *arguments, target=target)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_work_on_rows(seed, target):
     """Square and other shapes, so that a sum may also come back along the wrong dimension."""
     rng = random.Random(seed)
     shape = rng.choice([(33, 33), (64, 64), (5, 6, 12), (12, 12, 12), (1, 300), (3, 5000), (300, 1, 20)])
@@ -178,9 +194,9 @@ def test_random_work_on_rows(seed):
         return rng.choice([values, totals])[-1], *(x for x in values + totals if rng.random() < 0.2)
 
     text = hlo_of(function, *[np.zeros(shape, np.float32)] * 2)
-    free = check_compiled(text, target="cuda-sim", scale=4).memory
+    free = check_compiled(text, target=target, scale=4).memory
     with contextlib.suppress(xdsl_hlo.MemoryLimitError):
-        check_compiled(text, target="cuda-sim", scale=4, memory_limit=free.peak_bytes - 1)
+        check_compiled(text, target=target, scale=4, memory_limit=free.peak_bytes - 1)
 
 
 def families():
@@ -195,13 +211,13 @@ def families():
 @pytest.mark.skipif(not SWEEP, reason="takes minutes")
 @pytest.mark.parametrize("add_cases", families() if SWEEP else [None])
 @pytest.mark.parametrize("is_large", [False, True])
-def test_families_of_ops(add_cases, is_large, request):
+def test_families_of_ops(add_cases, is_large, target, request):
     if is_large:
         request.getfixturevalue("everything_is_large")
     cases = Cases([0, *add_cases.__name__.encode()])
     add_cases(cases)
-    executable = xdsl_hlo.compile(cases._module_of(cases.results), "cuda-sim")
-    cases._compare("the simulator", executable(*cases.arguments), cases.results)
+    executable = xdsl_hlo.compile(cases._module_of(cases.results), target)
+    cases._compare(target, executable(*cases.arguments), cases.results)
     assemble(executable.program)
 
 
@@ -276,9 +292,9 @@ def test_options_that_only_the_cpu_has():
         xdsl_hlo.compile(text, "cuda-sim").profile(np.float32(1))
 
 
-def test_jit():
+def test_jit(target):
     x = np.arange(5, dtype=np.float32)
-    assert_close(xdsl_hlo.jit(lambda x: {"y": x * x}, target="cuda-sim")(x)["y"], x * x)
+    assert_close(xdsl_hlo.jit(lambda x: {"y": x * x}, target=target)(x)["y"], x * x)
 
 
 def assemble(program):
