@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
 from xdsl.dialects.builtin import AnyFloat, ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, TypeAttribute
 from xdsl.parser import AttrParser, Parser
 from xdsl.utils.exceptions import ParseError
 
@@ -15,8 +15,12 @@ from xdsl_hlo.formats.scanner import place
 
 # xDSL's lexer takes exponential time to refuse a malformed string, so those are found first.
 _UP_TO_BAD_STRING = re.compile(
-    rb"""(?:[^"/]++|//[^\n]*+|/|"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+")*+(?=")"""
+    r"""(?:[^"/]++|//[^\n]*+|/|"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+")*+(?=")"""
 )
+
+# A tensor type, or a tuple of them, in which no alias or comment can stand.
+_TENSOR = r"tensor<(?:\w++|\w++<\w++>)>"
+_PLAIN_TYPE = re.compile(f"{_TENSOR}|tuple<{_TENSOR}(?:, {_TENSOR})*+>")
 
 
 class _DenseElement(AttrParser._TensorLiteralElement):
@@ -30,9 +34,20 @@ class _DenseElement(AttrParser._TensorLiteralElement):
 class _LocatingParser(Parser):
     _TensorLiteralElement = _DenseElement
 
-    def __init__(self, context: Context, content: bytes, source: str):
+    def __init__(self, context: Context, text: str, source: str):
         self.offsets: dict[Operation | None, int] = {}
-        super().__init__(context, content, source)
+        self._types: dict[str, TypeAttribute | None] = {}
+        super().__init__(context, text, source)
+
+    def parse_optional_type(self) -> TypeAttribute | None:
+        """A module repeats a few types, and reading each anew would take half of the time."""
+        if not (found := _PLAIN_TYPE.match(self.lexer.input.content, self.pos)):
+            return super().parse_optional_type()
+        if found[0] in self._types:
+            self._resume_from(found.end())
+        else:
+            self._types[found[0]] = super().parse_optional_type()
+        return self._types[found[0]]
 
     def parse_operation(self) -> Operation:
         start = self.pos
@@ -51,18 +66,15 @@ def _full_context() -> Context:
 
 
 def parse_dialect(text: str, source: str, context: Context | None, verify: bool) -> ModuleOp:
-    content = text.encode()
-
-    def fail(offset: int, cause: str) -> NoReturn:
-        position = len(content[:offset].decode(errors="ignore"))
+    def fail(position: int, cause: str) -> NoReturn:
         raise hlo.HloError(f"{place(text, source, position)}: {cause}") from None
 
-    if found := _UP_TO_BAD_STRING.match(content):
+    if found := _UP_TO_BAD_STRING.match(text):
         fail(found.end(), "this string has a bad escape, or does not end on its line")
     # On malformed input xDSL raises much besides its own errors, from ValueError to AssertionError.
     parser = None
     try:
-        parser = _LocatingParser(context or _full_context(), content, source)
+        parser = _LocatingParser(context or _full_context(), text, source)
         module = parser.parse_module()
     except ParseError as error:
         fail(error.span.start, error.msg.strip())

@@ -265,15 +265,15 @@ def fuzzing_seeds():
 
 
 def check_mutation(text):
-    """Whether the text is still a module."""
+    """The module that the text still is, or None."""
     try:
         module = read(text, "fuzz")
     except HloError as error:
         assert re.match(r"fuzz:\d+:\d+: \S", str(error))
-        return False
+        return None
     module.verify()
     write(module)
-    return True
+    return module
 
 
 def test_mutated_text_gives_a_module_or_an_error():
@@ -307,3 +307,11 @@ def test_hlo_opt_fails_with_a_message_and_spares_the_output(tmp_path, monkeypatc
     with pytest.raises(SystemExit, match=f"(?s)error: .*{message}"):
         hlo_opt.main([*arguments, "-o", "out"])
     assert Path("out").read_text() == "before"
+
+
+def test_an_error_after_non_ascii_text_has_its_line_and_column():
+    text = dialect(read('e { x = f32[] parameter(0), metadata={op_name="a"} y = negate(x) }'))
+    text = text.replace('"a"', f'"{"é" * 200}"').replace('"y"(%x)', '"y"(%nothing)')
+    line = next(n for n, content in enumerate(text.splitlines(), 1) if "%nothing" in content)
+    with pytest.raises(HloError, match=f":{line}:27: %nothing is not defined"):
+        read(text)
