@@ -4,9 +4,9 @@ from typing import Any, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
-from xdsl.utils.exceptions import VerifyException
 
 from xdsl_hlo.dialects import hlo
+from xdsl_hlo.dialects.verify import verify
 from xdsl_hlo.evaluator import interpreter
 from xdsl_hlo.formats import reader
 
@@ -25,10 +25,7 @@ def private_module(program: Program) -> hlo.HloModuleOp:
     if not isinstance(program, Operation):
         raise hlo.HloError(f"expected text or a module, not {type(program).__name__}")
     module = hlo.only_module(program)
-    try:
-        module.verify()
-    except VerifyException as error:
-        raise hlo.HloError(str(error)) from None
+    verify(module)
     return module.clone()
 
 

@@ -1,5 +1,7 @@
 """The rules that hold across a module. Each op checks its own shape."""
 
+from xdsl.utils.exceptions import VerifyException
+
 from xdsl_hlo.dialects.errors import HloError, InvalidOpError
 from xdsl_hlo.dialects.instruction import Instruction
 from xdsl_hlo.dialects.module import ComputationOp, HloModuleOp, ReturnOp
@@ -7,6 +9,14 @@ from xdsl_hlo.dialects.schedule import verify_schedule
 from xdsl_hlo.dialects.shapes import AnyShape, Dims, TupleShape
 
 MAX_CALL_DEPTH = 64
+
+
+def verify(module: HloModuleOp) -> None:
+    """Check all of a module, and raise only `HloError`."""
+    try:
+        module.verify()
+    except VerifyException as error:
+        raise HloError(str(error)) from None
 
 
 def verify_module(module: HloModuleOp) -> None:

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from xdsl_hlo.dialects import hlo
+from xdsl_hlo.dialects.verify import verify
 from xdsl_hlo.evaluator.arguments import flatten_arguments, unflatten
 from xdsl_hlo.lowering.cpu.frame import Entry
 from xdsl_hlo.lowering.cpu.program import ENTRY_POINT
+from xdsl_hlo.passes.memory.verify_buffers import verify_buffers
 from xdsl_hlo.runtime.bridge import bridge, descriptor
 from xdsl_hlo.runtime.host import Host, resolve_targets
 from xdsl_hlo.runtime.image import Image
@@ -39,7 +41,7 @@ class Executable:
         custom_calls: Mapping[str, Any] | None = None,
         profile: bool = False,
     ):
-        program = planned if isinstance(planned, Image) else Image.of(planned, profile)
+        program = planned if isinstance(planned, Image) else Image.of(_verified(planned), profile)
         self._module, self.memory = program.module, program.memory
         self._custom_calls = custom_calls
         self._parameters = program.parameters
@@ -155,6 +157,13 @@ class Executable:
         return sorted(
             (KernelTime(op, total / copies) for (op, copies), total in times), key=lambda time: -time.seconds
         )
+
+
+def _verified(module: hlo.HloModuleOp) -> hlo.HloModuleOp:
+    """A plan that comes from outside may have been edited, and native code would trust it."""
+    verify(module)
+    verify_buffers(module)
+    return module
 
 
 def overlapping(arrays: Sequence[Array]) -> set[int]:

@@ -2,27 +2,33 @@
 
     python tests/fuzz.py --modules 20000 --texts 100000 --seed 1000000
 
-Cases are numbered from the seed on, and a case depends on its number alone. They run in a child
-process, so a crash or a hang costs one case. A failing module is shrunk and printed.
+Cases are numbered from the seed on, and a case depends on its number alone. They run in child
+processes, so a crash or a hang costs one case. A failing module is shrunk and printed.
 """
 
 import argparse
 import collections
 import faulthandler
-import functools
+import gc
+import itertools
+import math
 import multiprocessing
-import random
+import os
 import signal
 import sys
+import threading
 import time
 import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from fuzz_cases import random_case, shrunk
-from fuzz_checks import XLA_RUNS, check_module, check_text
+from fuzz_checks import XLA_RUNS, check_module
+from fuzz_texts import PER_MODULE, check_text, random_text
 from helpers import parse
-from test_formats import fuzzing_seeds, mutated
 
 from xdsl_hlo.formats.writer import write
 
@@ -32,9 +38,14 @@ class Failure(NamedTuple):
     kind: str  # an exception's class, a signal, or "hang"
     details: str = ""
 
+    def __str__(self):
+        return f"{self.kind} in the stage '{self.stage}'\n{self.details}"
+
 
 def _serve(pipe):
     faulthandler.enable()
+    gc.freeze()
+    gc.set_threshold(200_000)
     pipe.send(None)
     while True:
         check, case = pipe.recv()
@@ -51,9 +62,9 @@ class Child:
 
     def __init__(self, patience=120):
         self.patience, self.process = patience, None
-        self.stages = collections.Counter()
 
-    def failure(self, check, case):
+    def failure(self, check, case, stages=None):
+        """What went wrong, or None. The counter `stages` gets those that were reached."""
         if self.process is None:
             self._start()
         self.pipe.send((check, case))
@@ -63,7 +74,8 @@ class Child:
                 if not isinstance(message := self.pipe.recv(), str):
                     return message and Failure(stage, *message)
                 stage = message
-                self.stages[stage] += 1
+                if stages is not None:
+                    stages[stage] += 1
             kind = "hang"
         except EOFError:
             self.process.join()
@@ -87,26 +99,15 @@ class Child:
             self.process = None
 
 
-@functools.cache
-def _texts_of(seed):
-    text = random_case(seed).text
-    return [text.encode(), write(parse(text)).encode()]
+def check_numbered(numbered):
+    """The child makes its own cases, so that several can do so at once."""
+    make, check, seed = numbered
+    yield "generating"
+    yield from check(make(seed))
 
 
-_fixed_texts = functools.cache(fuzzing_seeds)
-
-
-def random_text(seed):
-    rng = random.Random(seed)
-    return mutated(rng.choice(_fixed_texts() if rng.random() < 0.3 else _texts_of(seed // 50)), rng)
-
-
-def try_module(child, seed, shrink_seconds):
-    """A report of the failure, or None."""
-    case = random_case(seed)
-    if (failure := child.failure(check_module, case)) is None or failure.stage == XLA_RUNS:
-        return None
-    deadline, counts = time.monotonic() + shrink_seconds, child.stages.copy()
+def module_report(child, seed, failure, shrink_seconds):
+    deadline = time.monotonic() + shrink_seconds
 
     def still_fails(smaller):
         nonlocal failure
@@ -117,19 +118,45 @@ def try_module(child, seed, shrink_seconds):
             failure = other
         return same
 
-    case, child.stages = shrunk(case, still_fails), counts
+    case = shrunk(random_case(seed), still_fails)
     with np.printoptions(threshold=40):
-        return f"module {seed}: {_describe(failure)}\n{write(parse(case.text))}\narguments: {case.arguments}"
+        return f"{failure}\n{write(parse(case.text))}\narguments: {case.arguments}"
 
 
-def try_text(child, seed):
-    text = random_text(seed)
-    failure = child.failure(check_text, text)
-    return failure and f"text {seed}: {_describe(failure)}\n{text.decode(errors='backslashreplace')}"
+def text_report(child, seed, failure):
+    return f"{failure}\n{random_text(seed).content.decode(errors='backslashreplace')}"
 
 
-def _describe(failure):
-    return f"{failure.kind} in the stage '{failure.stage}'\n{failure.details}"
+class Kind(NamedTuple):
+    name: str
+    make: Callable
+    check: Callable
+    report: Callable
+
+
+def run(kind, seeds, children, seconds):
+    """Share the seeds among the children. Prints each failure and a summary, and counts the failures."""
+    size = max(1, min(PER_MODULE, len(seeds) // 100))
+    batches = iter([seeds[start : start + size] for start in range(0, len(seeds), size)])
+    deadline, reporting, failed = time.monotonic() + seconds, threading.Lock(), []
+
+    def work(child):
+        stages = collections.Counter()
+        for seed in itertools.chain.from_iterable(batches):
+            if time.monotonic() > deadline:
+                break
+            failure = child.failure(check_numbered, (kind.make, kind.check, seed), stages)
+            if failure and failure.stage != XLA_RUNS:
+                failed.append(seed)
+                with reporting:  # the generators are not made for threads
+                    report = failure if failure.stage == "generating" else kind.report(child, seed, failure)
+                    print(f"{kind.name} {seed}: {report}\n", flush=True)
+        return stages
+
+    with ThreadPoolExecutor(len(children)) as pool:
+        stages = sum(pool.map(work, children), collections.Counter())
+    print(f"{stages['generating']} {kind.name}s; stages reached: {dict(sorted(stages.items()))}", flush=True)
+    return len(failed)
 
 
 def main(arguments=None):
@@ -137,26 +164,21 @@ def main(arguments=None):
     parser.add_argument("--modules", type=int, default=0, help="how many random modules")
     parser.add_argument("--texts", type=int, default=0, help="how many mutated texts")
     parser.add_argument("--seed", type=int, default=0, help="the first case's number")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many cases run at once")
     parser.add_argument("--shrink", type=float, default=60, help="seconds to spend on shrinking a failure")
     parser.add_argument(
-        "--seconds", type=float, default=float("inf"), help="stop each kind of case after this long"
+        "--seconds", type=float, default=math.inf, help="stop each kind of case after this long"
     )
-    options, child, failures = parser.parse_args(arguments), Child(), 0
+    options, failures = parser.parse_args(arguments), 0
+    children = [Child() for _ in range(options.jobs)]
+    modules = Kind("module", random_case, check_module, partial(module_report, shrink_seconds=options.shrink))
+    texts = Kind("text", random_text, check_text, text_report)
     try:
-        for what, count, attempt in (
-            ("modules", options.modules, functools.partial(try_module, shrink_seconds=options.shrink)),
-            ("texts", options.texts, try_text),
-        ):
-            done, deadline = 0, time.monotonic() + options.seconds
-            while done < count and time.monotonic() < deadline:
-                if report := attempt(child, options.seed + done):
-                    failures += 1
-                    print(report, end="\n\n", flush=True)
-                done += 1
-            print(f"{done} {what}; stages reached: {dict(sorted(child.stages.items()))}", flush=True)
-            child.stages.clear()
+        for kind, count in ((modules, options.modules), (texts, options.texts)):
+            failures += run(kind, range(options.seed, options.seed + count), children, options.seconds)
     finally:
-        child.close()
+        for child in children:
+            child.close()
     print(f"{failures} failures")
     return int(failures > 0)
 

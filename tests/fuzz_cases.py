@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import itertools
 import random
 from pathlib import Path
 from typing import NamedTuple
@@ -13,13 +14,35 @@ from memory_programs import random_program
 from op_cases import Cases
 from random_graphs import MAKERS, TRANSPOSES, Generator, random_module
 from random_layers import random_network
+from random_training import random_training_step
 
-import xdsl_hlo
 from xdsl_hlo.dialects import hlo
+from xdsl_hlo.evaluator.interpreter import evaluate
 from xdsl_hlo.formats.shape_text import layout_text
 from xdsl_hlo.passes.simplify.dce import Dce
 
 LENGTHS = (1, 2, 3, 4, 6, 8, 12, 17, 33)
+
+_SEEN = []
+
+
+def _record(x):
+    _SEEN.append(x)
+    return x + np.float32(len(_SEEN) % 3)
+
+
+CUSTOM_CALLS = {"mirror": lambda x: x[::-1], "record": _record}
+
+
+def observed(run, *arguments, **options):
+    """The results of a run, and last the values that its side effects saw, in order."""
+    _SEEN.clear()
+    infeed = (np.full((16, 16), n % 7 / 8, np.float32) for n in itertools.count())
+    return *run(*arguments, infeed=infeed, outfeed=_SEEN.append, **options), tuple(_SEEN)
+
+
+def evaluated(module, arguments):
+    return observed(evaluate, module, *arguments, custom_calls=CUSTOM_CALLS)
 
 
 class Case(NamedTuple):
@@ -59,14 +82,23 @@ def from_layers(seed, rng):
 
 
 def from_buffers(seed, rng):
-    module = random_program(seed, rng.randint(3, 10))
-    return module, arguments_for(module, seed), [{"scale": 100}] * len(module.entry.root.inputs), True
+    effects = rng.random() < 0.3
+    module = random_program(seed, rng.randint(2, 6), effects=effects)
+    return module, arguments_for(module, seed), [{"scale": 100}] * len(module.entry.root.inputs), not effects
+
+
+def from_jax(seed, rng):
+    module, arguments = random_training_step(seed)
+    return module, arguments, [{"scale": 100}] * len(module.entry.root.inputs), True
+
+
+SOURCES = {from_a_family: 8, from_algebra: 5, from_layers: 4, from_buffers: 2, from_jax: 1}
 
 
 def random_case(seed):
     rng = random.Random(f"case {seed}")
-    source = rng.choice([from_a_family, from_a_family, from_algebra, from_layers, from_buffers])
-    for_xla = rng.random() < 0.7
+    (source,) = rng.choices(list(SOURCES), SOURCES.values())
+    for_xla = rng.random() < 0.4
     with mock.patch.object(Generator, "odd_inits", not for_xla):
         module, arguments, tolerances, xla = source(seed, rng)
     results = list(zip(module.entry.root.inputs, tolerances))
@@ -151,8 +183,8 @@ def _edited(case, results, given=None, skipped=None):
     )
     module.aliases = None
     if given:
-        b.finish(named[given])
-        value = xdsl_hlo.evaluate(module, *case.arguments)
+        b.finish([named[given]])
+        value, _ = evaluated(module, case.arguments)
         parameter = hlo.Builder.before(named[given]).parameter(len(values), named[given].shape)
         values[parameter] = value
         hlo.replace(named[given], parameter)

@@ -1,23 +1,23 @@
-"""What tests/fuzz.py asks of a case. Each check yields the name of a stage before it starts on it."""
+"""What tests/fuzz.py asks of a module. Each check yields the name of a stage before it starts on it."""
 
 import contextlib
 import random
 from unittest import mock
 
-from guards import call_guarded
-from helpers import arguments_for, assert_close, parse, run_xla
-from test_formats import check_mutation
+from fuzz_cases import CUSTOM_CALLS, evaluated, observed
+from guards import call_guarded, spread_out
+from helpers import assert_close, parse, run_xla
 from xdsl.context import Context
 
 import xdsl_hlo
 from xdsl_hlo.analysis import kernels
+from xdsl_hlo.analysis.memory import memory_of
 from xdsl_hlo.analysis.target import Target
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.dialects.errors import InvalidOpError
-from xdsl_hlo.formats.reader import read
 from xdsl_hlo.formats.writer import write
 from xdsl_hlo.passes import expand, fusion, memory, simplify, tiling
-from xdsl_hlo.passes.memory.verify_buffers import verify_buffers
+from xdsl_hlo.passes.pipelines import CpuPipeline
 from xdsl_hlo.passes.tiling import loops, tile
 from xdsl_hlo.passes.tiling.sizes import Tiling
 from xdsl_hlo.universe import UNIVERSE
@@ -49,93 +49,85 @@ def everything_is_large(seed):
         yield
 
 
+def assert_same(results, wanted, case):
+    """Both come from `observed`."""
+    tolerances = [*case.tolerances, {"scale": 100}]
+    for number, (got, want, tolerance) in enumerate(zip(results, wanted, tolerances, strict=True)):
+        assert_close(got, want, where=f"result {number}", **tolerance)
+
+
+def random_target(rng):
+    return Target(rng.randint(1, 4), rng.choice([16, 32, 64]), rng.choice([16, 32]), rng.choice([256, 2**20]))
+
+
 def check_module(case):
     rng, module = random.Random(f"options {case.seed}"), parse(case.text)
     passes, limit = rng.choices(PASSES, k=rng.choice([0, 2, 4])), rng.choice([None, None, rng.random()])
-    target = Target(
-        rng.randint(1, 4), rng.choice([16, 32, 64]), rng.choice([16, 32]), rng.choice([256, 2**20])
-    )
-    is_large, at_end, donates, on_gpu = (rng.random() < p for p in (0.6, 0.7, 0.5, 0.3))
+    is_large, at_end, donates, on_gpu, has_gaps = (rng.random() < p for p in (0.6, 0.7, 0.5, 0.2, 0.5))
     yield "evaluating"
-    wanted = xdsl_hlo.evaluate(module, *case.arguments)
-
-    def check(results):
-        for number, (got, want, tolerance) in enumerate(zip(results, wanted, case.tolerances, strict=True)):
-            assert_close(got, want, where=f"result {number}", **tolerance)
-
-    def check_texts():
-        module.parent_op().verify()
-        assert str(parse(str(module))) == str(module), "the dialect does not round-trip"
-        check(xdsl_hlo.evaluate(module, *case.arguments))
-        check(xdsl_hlo.evaluate(write(module), *case.arguments))
-
+    wanted, original = evaluated(module, case.arguments), module.clone()
     yield "printing"
-    check_texts()
+    assert str(module) == case.text, "the dialect does not round-trip"
+    assert_same(evaluated(parse(write(module)), case.arguments), wanted, case)
     if on_gpu:
         yield "cuda-sim"
-        check(xdsl_hlo.compile(case.text, "cuda-sim")(*case.arguments))
-    target.write(module)
+        simulated = xdsl_hlo.compile(module, "cuda-sim", custom_calls=CUSTOM_CALLS)
+        assert_same(observed(simulated, *case.arguments), wanted, case)
+    random_target(rng).write(module)
     with everything_is_large(case.seed) if is_large else contextlib.nullcontext():
+        text = str(module) if passes else ""
         for name in passes:
             yield name
-            module = _after(name, module)
-            check_texts()
+            module, before, text = (after := _after(name, module, text)), text, str(after)
+            if text != before:
+                module.parent_op().verify()
+                assert str(parse(text)) == text, "the dialect does not round-trip"
+                for version in (module, parse(write(module))):
+                    assert_same(evaluated(version, case.arguments), wanted, case)
         yield "compiling"
-        executable = _compile(module, limit)
-    executable.module.verify()
-    verify_buffers(executable.module)
+        module = planned(module, limit)
+        if has_gaps:
+            spread_out(module)
+        executable = xdsl_hlo.Executable(module, CUSTOM_CALLS)
     yield "running"
-    check(call_guarded(executable, case.arguments, at_end, range(len(case.arguments) * donates)))
+    donate = range(len(case.arguments) * donates)
+    assert_same(
+        observed(call_guarded, executable, *case.arguments, at_end=at_end, donate=donate), wanted, case
+    )
     if case.xla:
-        plain = parse(case.text)
-        plain.aliases = None
-        text = write(plain)
+        original.aliases = None
+        text = write(original)
         yield XLA_RUNS
-        results = run_xla(text, *case.arguments)
+        results = run_xla(text, *case.arguments, shape=original.entry.root.any_shape)
         yield "comparing with XLA"
-        check(results)
+        assert_same((*results, ()), wanted, case)
 
 
-def _after(name, module):
+def _after(name, module, text):
     """A pass may refuse a module that is not ready for it, such as one without a schedule."""
-    before = str(module)
     try:
         UNIVERSE.all_passes[name]()(**REQUIRED_OPTIONS.get(name, {})).apply(Context(), module.parent_op())
     except InvalidOpError:
         raise
     except hlo.HloError:
-        return parse(before)
+        return parse(text)
     return module
 
 
-def _compile(module, fraction):
+def planned(module, fraction=None):
     """With room for this fraction of the arena that it takes without a limit, or else at the lowest peak."""
-    executable = xdsl_hlo.compile(module)
+
+    def under(limit):
+        CpuPipeline(limit).run(copy := module.clone())
+        return copy
+
+    free = under(None)
     if fraction is None:
-        return executable
-    limit = max(1, executable.memory.peak_bytes - int((1 - fraction) * executable.memory.temp_bytes))
+        return free
+    limit = max(1, memory_of(free).peak_bytes - int((1 - fraction) * memory_of(free).temp_bytes))
     try:
-        executable = xdsl_hlo.compile(module, memory_limit=limit)
+        fitted = under(limit)
     except hlo.MemoryLimitError as error:
-        limit = error.lowest_peak
-        executable = xdsl_hlo.compile(module, memory_limit=limit)
-    assert executable.memory.peak_bytes <= limit, f"{executable.memory} is over {limit} bytes"
-    return executable
-
-
-def check_text(text):
-    """Any bytes give a module or an HloError. A module is refused, or runs within its own memory."""
-    yield "reading"
-    if not check_mutation(text):
-        return
-    with contextlib.suppress(hlo.HloError):
-        module = hlo.only_module(read(text))
-        ops = [op for computation in module.all_computations() for op in computation.instructions]
-        if any(leaf.size > 10**6 for op in ops for leaf in op.any_shape.leaves):
-            return
-        yield "compiling"
-        executable = xdsl_hlo.compile(module)
-        may_not_end = any(isinstance(op, hlo.WhileOp) for op in ops)
-        if not may_not_end and all(isinstance(x.any_shape, hlo.Shape) for x in module.entry.parameters):
-            yield "running"
-            call_guarded(executable, arguments_for(module))
+        fitted = under(limit := error.lowest_peak)
+    assert memory_of(fitted).peak_bytes <= limit, f"{memory_of(fitted)} is over {limit} bytes"
+    return fitted

@@ -37,13 +37,13 @@ def hlo_of(function, *arguments, optimized=False):
     return lowered.compile().as_text() if optimized else lowered.as_text("hlo")
 
 
-def run_xla(text, *arrays):
-    """Run HLO text under XLA. The parameters must be arrays."""
+def run_xla(text, *arrays, shape=None):
+    """Run HLO text under XLA. The parameters must be arrays. `shape` is the result's, if it is known."""
     import jax
 
     with jax.enable_x64():
         results = _compile_with_xla(text).execute([jax.device_put(np.asarray(x)) for x in arrays])
-        return unflatten(parse(text).entry.root.any_shape, [np.array(x) for x in results])
+        return unflatten(shape or parse(text).entry.root.any_shape, [np.array(x) for x in results])
 
 
 @functools.lru_cache(maxsize=8)
@@ -54,7 +54,9 @@ def _compile_with_xla(text):
     device = jax.devices("cpu")[0]
     proto = _hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
     stablehlo = _jax.mlir.hlo_to_stablehlo(proto)
-    return device.client.compile_and_load(stablehlo, _jax.DeviceList((device,)), _jax.CompileOptions())
+    options = _jax.CompileOptions()
+    options.executable_build_options.debug_options.xla_backend_optimization_level = 0  # to compile sooner
+    return device.client.compile_and_load(stablehlo, _jax.DeviceList((device,)), options)
 
 
 def check_pass(text, pass_, *arrays, **tolerance):

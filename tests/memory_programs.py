@@ -10,17 +10,16 @@ MATRIX = hlo.Shape(hlo.F32, (16, 16))
 INDEX = hlo.Shape(hlo.S32)
 
 
-def random_program(seed, size=14, tile_loops=True):
-    """A module on 16x16 matrices whose values stay small."""
+def random_program(seed, size=14, tile_loops=True, effects=False):
+    """A module on 16x16 matrices whose values stay small. With `effects` it calls `mirror` and `record`."""
     rng = random.Random(seed)
     entry = hlo.ComputationOp.make("main")
     module = hlo.HloModuleOp.make("random", [entry])
     ModuleOp([module])
     b = hlo.Builder(module, entry)
     count = rng.randint(1, 3)
-    scope = Scope(
-        rng, b, [b.parameter(n, MATRIX) for n in range(count)], b.constant(3, hlo.S32), 2, tile_loops
-    )
+    parameters = [b.parameter(n, MATRIX) for n in range(count)]
+    scope = Scope(rng, b, parameters, b.constant(3, hlo.S32), 2, tile_loops, effects)
     scope.grow(size)
     # Reading old values last keeps them alive, as a backward pass does.
     total = scope.pool[-1]
@@ -38,9 +37,9 @@ def random_program(seed, size=14, tile_loops=True):
 
 
 class Scope:
-    def __init__(self, rng, builder, pool, index, depth, tile_loops):
+    def __init__(self, rng, builder, pool, index, depth, tile_loops, effects=False):
         self.rng, self.b, self.pool, self.index = rng, builder, pool, index
-        self.depth, self.tile_loops = depth, tile_loops
+        self.depth, self.tile_loops, self.effects = depth, tile_loops, effects
 
     def pick(self):
         return self.rng.choice(self.pool[-3:] if self.rng.random() < 0.5 else self.pool)
@@ -51,6 +50,7 @@ class Scope:
     def grow(self, size):
         kinds = [self.arithmetic] * 5 + [self.update] * 3 + [self.move] * 2
         kinds += [self.loop, self.branch, self.call, *[self.tiles] * self.tile_loops] * (self.depth > 0)
+        kinds += [self.on_the_host] * 4 * self.effects
         for _ in range(size):
             self.pool += self.rng.choice(kinds)()
 
@@ -89,6 +89,20 @@ class Scope:
                 return [b(hlo.GetTupleElementOp, b.tuple([x, y]), index=1)]
         return self.items(b(hlo.OptBarrierOp, b.tuple([x, y])), range(2))
 
+    def on_the_host(self):
+        b, x = self.b, self.pick()
+        match self.rng.randrange(4):
+            case 0:
+                return [b(hlo.CustomCallOp, x, custom_call_target="mirror", shape=MATRIX)]
+            case 1:
+                options = {"custom_call_target": "record", "custom_call_has_side_effect": True}
+                return [b(hlo.CustomCallOp, x, shape=MATRIX, **options)]
+            case 2:
+                b(hlo.OutfeedOp, x, b(hlo.AfterAllOp))
+                return []
+        shape = hlo.TupleShape((MATRIX, hlo.Shape(hlo.TOKEN)))
+        return self.items(b(hlo.InfeedOp, b(hlo.AfterAllOp), shape=shape), [0])
+
     def items(self, whole, indices):
         return [self.b.item(whole, index) for index in indices]
 
@@ -97,7 +111,7 @@ class Scope:
         b = hlo.Builder.new_computation(self.b.module, "inner")
         state = b.parameter(0, hlo.TupleShape((INDEX, *[MATRIX] * count)))
         pool = [b.item(state, n + 1) for n in range(count)]
-        return Scope(self.rng, b, pool, b.item(state, 0), self.depth - 1, self.tile_loops)
+        return Scope(self.rng, b, pool, b.item(state, 0), self.depth - 1, self.tile_loops, self.effects)
 
     def finish(self, root):
         return self.b.module.add(self.b.finish(root)).id

@@ -17,7 +17,8 @@ from xdsl_hlo.passes.fusion.windows import LowerContractions
 
 
 def test_a_slice(capsys):
-    assert fuzz.main(["--modules", "8", "--texts", "200", "--shrink", "5"]) == 0, capsys.readouterr().out
+    options = ["--modules", "60", "--texts", "400", "--shrink", "5", "--jobs", "1"]
+    assert fuzz.main(options) == 0, capsys.readouterr().out
 
 
 def misbehave(how):
