@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from xdsl_hlo.analysis.kernels import depth_of, dot_of, is_long_reduce, loop_shape
 from xdsl_hlo.analysis.slots import aligned
+from xdsl_hlo.analysis.sorting import Key, sort_keys
 from xdsl_hlo.dialects import hlo
 
 WARP = 32
@@ -29,6 +30,8 @@ MIN_WORKSPACE, MAX_WORKSPACE = 16 * 1024, 32 * 2**20
 
 # A scatter of up to this many slices that may collide applies them in turn, without sorting them.
 MAX_SERIAL_SLICES = 32
+SORTED_CHUNK = 2048  # the most items that a block sorts in shared memory
+MAX_PICKED_LENGTH = 2**16  # of a row that one warp searches
 
 
 def ceil_div(count: int, step: int) -> int:
@@ -167,6 +170,29 @@ def _workspace_bytes(op: hlo.Instruction) -> int:
     return min(MAX_WORKSPACE, max(MIN_WORKSPACE, share)) + WORKSPACE_ALIGNMENT
 
 
+# Sorts
+
+
+def short_key(op: hlo.SortOp) -> Key | None:
+    """The only key, if it fits one word together with a position."""
+    keys = sort_keys(op)
+    return keys[0] if len(keys) == 1 and keys[0].value.shape.element.bits <= 32 else None
+
+
+def picks_in_turn(op: hlo.TopKOp) -> bool:
+    """Whether it wants so few elements of each row that sorting would be slower."""
+    shape = op.inputs[0].shape
+    return shape.element.bits <= 32 and 16 * op.k.data <= shape.dims[-1] <= MAX_PICKED_LENGTH
+
+
+def _sort_scratch(op: hlo.SortOp | hlo.TopKOp) -> int:
+    shape, is_topk = op.inputs[0].shape, isinstance(op, hlo.TopKOp)
+    if not (shape.element.bits <= 32 if is_topk else short_key(op)):
+        return hlo.S32.bytes * shape.size
+    is_one_launch = shape.dims[-1] <= SORTED_CHUNK or (is_topk and picks_in_turn(op))
+    return 0 if is_one_launch else hlo.S64.bytes * shape.size
+
+
 # Scatters
 
 
@@ -200,7 +226,7 @@ def scratch_bytes(op: hlo.Instruction) -> int:
         return 0
     match op:
         case hlo.SortOp() | hlo.TopKOp():
-            return aligned(hlo.S32.bytes * op.inputs[0].shape.size)
+            return aligned(_sort_scratch(op))
         case hlo.PrefixReduceOp():
             scan = Scan.of(op)
             return partial_offsets([op.shape.with_dims([scan.outer, scan.inner])], scan.parts)[-1]
@@ -215,7 +241,7 @@ def _fusion_scratch(op: hlo.FusionOp) -> int:
         return _workspace_bytes(op)
     if isinstance(scatter := outputs[0], hlo.ScatterOp):
         sizes = [scatter.inputs[-1].shape.dims[d] for d in sorted_dims(scatter)]
-        return hlo.S32.bytes * math.prod(sizes) if sizes else 0
+        return hlo.S64.bytes * math.prod(sizes) if sizes else 0
     if dot := dot_of(op):
         return partial_offsets([dot.shape], dot_parts(dot))[-1]
     if (reduces := long_reduces(outputs)) and not is_row_fusion(op):

@@ -29,7 +29,7 @@ import xdsl_hlo
 from xdsl_hlo import HloError
 from xdsl_hlo.analysis import gpu
 from xdsl_hlo.analysis.target import Target
-from xdsl_hlo.lowering.gpu import plan, sort
+from xdsl_hlo.lowering.gpu import plan
 from xdsl_hlo.lowering.gpu.program import emit_program
 from xdsl_hlo.lowering.gpu.ptx import ptx_of
 from xdsl_hlo.lowering.walk import Place
@@ -79,6 +79,9 @@ CASES = SHARED_CASES | {
         (300, 5),
     ),
     "sorts": (lambda a, b: (jnp.argsort(a.round()), jnp.sort(b), *lax.top_k(b, 5)), (2, 4100), (90, 37)),
+    "long keys": (lambda a: lax.sort((a.round(), a[::-1].round(), a), num_keys=2), (3, 2500)),
+    "the largest few": (lambda a, b: (*lax.top_k(a.round(), 40), *lax.top_k(b, 2)), (11, 1100), (3, 33)),
+    "long runs": (lambda a, i: a.at[places(i, 7)].add(i[:, None] * a[0], mode="drop"), (6, 64), (900,)),
     "collisions": (
         lambda a, i: (a.at[places(i, 50)].set(i), a.at[places(i[:20], 9)].mul(i[:20])),
         (50,),
@@ -152,7 +155,7 @@ def everything_is_large(monkeypatch):
     monkeypatch.setattr(gpu, "MIN_SIDE", 2)
     monkeypatch.setattr(gpu, "MAX_SERIAL_SLICES", 1)
     monkeypatch.setattr(gpu, "_parts", lambda length, least, blocks: min(3, length))
-    monkeypatch.setattr(sort, "MAX_CHUNK", 8)
+    monkeypatch.setattr(gpu, "SORTED_CHUNK", 8)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

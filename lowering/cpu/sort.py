@@ -8,7 +8,6 @@ take a pass for each, the least significant first. Other comparators get a merge
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
-from math import nan
 from typing import TypeAlias
 
 from llvmlite import ir
@@ -19,9 +18,10 @@ from xdsl_hlo.lowering import emit, scalar
 from xdsl_hlo.lowering.cpu.kernel import Kernel
 from xdsl_hlo.lowering.cpu.networks import WordSorter
 from xdsl_hlo.lowering.emit import IRBuilder, Value, i64
+from xdsl_hlo.lowering.keys import compute_key, to_key
 from xdsl_hlo.lowering.math.arithmetic import total_order
-from xdsl_hlo.lowering.number import Number, where
-from xdsl_hlo.lowering.storage import pack, unpack_real
+from xdsl_hlo.lowering.number import Number
+from xdsl_hlo.lowering.storage import pack
 
 # From the position of an element in the operands, and a number of lanes, to the keys from there on.
 KeyLoader: TypeAlias = Callable[[Number, int], Number]
@@ -57,20 +57,11 @@ def emit_topk(kernel: Kernel, op: hlo.TopKOp) -> None:
     arrays, layout = _Arrays(kernel, op), Layout.of(op, kernel.target)
 
     def load_key(position: Number, lanes: int) -> Number:
-        return _to_key(kernel.b, arrays.load(0, position, lanes), arrays.elements[0], op.largest.data)
+        return to_key(kernel.b, arrays.load(0, position, lanes), arrays.elements[0], op.largest.data)
 
     sorter = _KeySorter(arrays, layout, [load_key])
     with sorter.batches():
         sorter.sort_with_positions(sorter.find_candidates() if layout.columns else None)
-
-
-def _to_key(b: IRBuilder, value: Value, element: hlo.Element, descending: bool) -> Number:
-    if element.kind == "float":
-        key = total_order(Number(b, value).bits())
-    else:
-        x = unpack_real(b, value, element).as_signed()
-        key = x if element.kind == "signed" else x ^ x.sign_bit
-    return ~key if descending else key
 
 
 def _from_key(key: Number, element: hlo.Element, descending: bool) -> Value:
@@ -152,25 +143,8 @@ def _vectors(b: IRBuilder, count: int, lanes: int) -> Iterator[tuple[Number, int
 
 
 def _key_loader(arrays: _Arrays, key: Key) -> KeyLoader:
-    b, element, needed = arrays.b, key.value.shape.element, {key.value}
-    instructions = key.value.computation.instructions
-    for op in reversed(instructions):
-        needed.update(op.inputs if op in needed else ())
-    instructions = [op for op in instructions if op in needed]
-
     def load(position: Number, lanes: int) -> Number:
-        known: dict[hlo.Instruction, list[Value]] = {
-            op: [arrays.load(op.number.data // 2, position, lanes)]
-            for op in instructions
-            if isinstance(op, hlo.ParameterOp)
-        }
-        scalar.evaluate_scalars(b, instructions, known, lanes)
-        (value,) = known[key.value]
-        if element.kind == "float" and not key.total_order:
-            # The zeros are equal. NaNs have no place in this order, so any place will do.
-            x = unpack_real(b, value, element)
-            value = pack(where(x.eq(0), 0, where(x.is_nan(), nan, x)), element)
-        return _to_key(b, value, element, key.descending)
+        return compute_key(arrays.b, key, lambda number: arrays.load(number, position, lanes), lanes)
 
     return load
 

@@ -2,22 +2,25 @@
 
 Updates that go to the same element are applied by one thread, in their order, so any combiner gives
 the same bits each run. A few slices are simply taken in turn. Many are sorted by destination first,
-and the thread at the start of each run of equal destinations applies the whole run.
+and a thread applies all the runs of equal destinations that start in its stretch of that order.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
 
-from xdsl_hlo.analysis.gpu import independent_dims, sorted_dims
+from xdsl_hlo.analysis.gpu import WARP, ceil_div, independent_dims, sorted_dims
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.lowering import emit, scalar
-from xdsl_hlo.lowering.emit import I64, IRBuilder, Value, i64
-from xdsl_hlo.lowering.expression import Graph, indexed_position
+from xdsl_hlo.lowering.emit import Value, i64
+from xdsl_hlo.lowering.expression import Graph, Node, indexed_position
 from xdsl_hlo.lowering.gpu.kernel import TRUE, Kernel, NewKernel, Pass, blocks_for
-from xdsl_hlo.lowering.gpu.sort import Keys, Sorter
-from xdsl_hlo.lowering.index import Index, Position, delinearize, linearize
+from xdsl_hlo.lowering.gpu.network import ByKey, Network, by_long_key, position_in
+from xdsl_hlo.lowering.gpu.vectors import choose_lanes
+from xdsl_hlo.lowering.index import Index, Position, Variable, delinearize, linearize
+from xdsl_hlo.lowering.number import Number, where
 
-NOWHERE = -1  # the destination of a slice that does not fit
+MAX_STRETCH = 128
 
 
 def emit_scatter(new_kernel: NewKernel, op: hlo.ScatterOp) -> list[Pass]:
@@ -41,6 +44,7 @@ class _Scatter:
         self.groups = slice_dims, [d for d in range(len(self.dims)) if d not in slice_dims]
         self.slices, self.width = (math.prod(self.dims[d] for d in group) for group in self.groups)
         self.updates = op.inputs[op.count + 1 :]
+        self.nowhere = op.inputs[0].shape.size  # the destination of slices that do not fit, which sorts last
 
     def _position(self, slice: Index, column: Index) -> Position:
         position: dict[int, Index] = {}
@@ -48,18 +52,22 @@ class _Scatter:
             position.update(zip(group, delinearize(number, [self.dims[d] for d in group])))
         return tuple(position[d] for d in range(len(self.dims)))
 
-    def _destination(self, kernel: Kernel, slice: Index, column: Index) -> tuple[Index, Value]:
-        """Where an update goes, and whether its slice fits."""
-        op, b = self.op, kernel.b
+    def _target(self, graph: Graph, slice: Index, column: Index) -> tuple[Index, list[tuple[Node, int]]]:
+        """Where an update goes, and each of its slice's starts with the highest that fits."""
+        op = self.op
         found, dims = op.slice_map(), op.inputs[0].shape.dims
         lengths = {source: self.dims[d] for d, source in found.windows.items()}
         last = tuple(size - lengths.get(d, 1) for d, size in enumerate(dims))
         steps = indexed_position(found, op.inputs[op.count], self._position(slice, column), last)
-        position, starts = Graph().run(steps)
-        fits = TRUE
-        for dim, start in starts.items():
-            fits = b.and_(fits, b.icmp_unsigned("<=", kernel.nest.wide(start), i64(last[dim])))
-        return linearize(position, dims), fits
+        position, starts = graph.run(steps)
+        return linearize(position, dims), [(start, last[dim]) for dim, start in starts.items()]
+
+    def _destination(self, kernel: Kernel, slice: Index, column: Index) -> tuple[Index, Value]:
+        """Where an update goes, and whether its slice fits."""
+        (address, starts), b, fits = self._target(Graph(), slice, column), kernel.b, TRUE
+        for start, last in starts:
+            fits = b.and_(fits, b.icmp_unsigned("<=", kernel.nest.wide(start), i64(last)))
+        return address, fits
 
     def _load(self, kernel: Kernel, address: Index) -> list[Value]:
         return [
@@ -72,7 +80,9 @@ class _Scatter:
 
     def _combine(self, kernel: Kernel, old: list[Value], slice: Index, column: Index) -> list[Value]:
         graph, position = Graph(), self._position(slice, column)
-        new = [kernel.nest.value(graph.read(update, position)) for update in self.updates]
+        new = [
+            kernel.nest.value(graph.read(update, position), emit.lanes_of(old[0])) for update in self.updates
+        ]
         return scalar.call_scalar(kernel.b, self.op.callees()[0], old + new)
 
     def in_turn(self, new_kernel: NewKernel) -> Kernel:
@@ -85,44 +95,65 @@ class _Scatter:
                 )
         return kernel
 
-    def _key(self, kernel: Kernel, slice: Index) -> Value:
+    def _key(self, kernel: Kernel, row: Index, slice: Index) -> Number:
         address, fits = self._destination(kernel, slice, Index())
-        return kernel.b.select(fits, kernel.nest.index(address), i64(NOWHERE))
+        return Number(kernel.b, kernel.b.select(fits, kernel.nest.index(address), i64(self.nowhere)))
 
-    def _sorted(self, kernel: Kernel, place: Value) -> Index:
-        """The slice at a place in the sorted order, or at the nearest place that there is."""
-        b, nest, last = kernel.b, kernel.nest, self.slices - 1
-        nearest = emit.intrinsic(b, "smin", emit.intrinsic(b, "smax", place, i64(0)), i64(last))
-        return nest.bind(
-            b.zext(nest.load(kernel.scratch, hlo.S32, nest.bind(nearest, 0, last)), I64), 0, last
-        )
+    def _lanes(self) -> int:
+        def visit(graph: Graph, column: Index) -> list[Index]:
+            slice = Index.of(Variable(0, self.slices - 1))
+            for update in self.updates:
+                graph.read(update, self._position(slice, column))
+            return [self._target(graph, slice, column)[0]]
+
+        return choose_lanes(self.width, visit) if self.width >= 2 * WARP else 1
 
     def by_destination(self, new_kernel: NewKernel) -> list[Pass]:
-        def less(b: IRBuilder, x: Keys, y: Keys) -> Value:
-            return b.icmp_signed("<", x[0], y[0])
-
-        sorter = Sorter(
-            new_kernel, 1, self.slices, [hlo.S64], lambda kernel, _, i: [self._key(kernel, i)], less
-        )
-        passes = sorter.passes()
-        kernel = new_kernel(blocks_for(self.slices * self.width))
-        b, nest = kernel.b, kernel.nest
-        with kernel.each(self.slices * self.width) as number:
-            start, column = divmod(number, self.width)
-            first, before = (self._sorted(kernel, nest.index(start - back)) for back in (0, 1))
-            address, fits = self._destination(kernel, first, column)
-            key = self._key(kernel, first)
-            starts_run = b.or_(kernel.is_below(start, 1), b.icmp_signed("!=", self._key(kernel, before), key))
-            with nest.when(b.and_(fits, starts_run)):
-                totals = [emit.Variable(b, value) for value in self._load(kernel, address)]
-                place = emit.Variable(b, nest.index(start))
-                with emit.forever(b) as leave_if:
-                    slice = self._sorted(kernel, place.get())
-                    is_past = b.icmp_signed(">=", place.get(), i64(self.slices))
-                    leave_if(b.or_(is_past, b.icmp_signed("!=", self._key(kernel, slice), key)))
-                    combined = self._combine(kernel, [total.get() for total in totals], slice, column)
-                    for total, value in zip(totals, combined):
-                        total.set(value)
-                    place.set(b.add(place.get(), i64(1)))
-                self._store(kernel, address, [total.get() for total in totals])
+        size, lanes = self.nowhere, self._lanes()
+        order = (ByKey if size < 2**31 else by_long_key)(self._key)
+        network = Network(new_kernel, 1, self.slices, order)
+        passes = network.passes()
+        # About one run starts in each stretch.
+        stretch = min(MAX_STRETCH, ceil_div(self.slices * self.width, size))
+        tasks = ceil_div(self.slices, stretch) * (self.width // lanes)
+        kernel = new_kernel(blocks_for(tasks))
+        with kernel.each(tasks) as task:
+            number, vector = divmod(task, self.width // lanes)
+            start = Number(kernel.b, kernel.nest.index(number * stretch))
+            column = vector * lanes + kernel.nest.lanes(lanes)
+            with kernel.nest.when(TRUE):  # so that what depends only on the column comes before the loops
+                self._apply_runs(kernel, network, start, (start + stretch).at_most(self.slices), column)
         return [*passes, Pass(kernel)]
+
+    def _apply_runs(
+        self, kernel: Kernel, network: Network, start: Number, stop: Number, column: Index
+    ) -> None:
+        """Apply the runs that start between two places of the sorted order."""
+        b, nest, place = kernel.b, kernel.nest, emit.Variable(kernel.b, start.value)
+
+        def at(where: Number) -> tuple[Number, Index]:
+            nearest = nest.bind(where.at_least(0).at_most(self.slices - 1).value, 0, self.slices - 1)
+            item = network.stored(kernel, Index(), nearest)
+            return Number(b, network.order.first_key(b, item)), position_in(kernel, item[-1], self.slices)
+
+        @contextmanager
+        def run(key: Number, limit: Number) -> Generator[Index]:
+            with emit.forever(b) as leave_if:
+                found, slice = at(here := Number(b, place.get()))
+                leave_if(((here >= limit) | found.ne(key)).value)
+                yield slice
+                place.set((here + 1).value)
+
+        with run(at(start - 1)[0], where(start.eq(0), start, stop)):
+            pass  # an earlier stretch has this one
+        with emit.forever(b) as leave_if:
+            leave_if(b.icmp_signed(">=", place.get(), stop.value))
+            key, first = at(Number(b, place.get()))
+            leave_if(key.eq(self.nowhere).value)
+            address, _ = self._destination(kernel, first, column)
+            totals = [emit.Variable(b, value) for value in self._load(kernel, address)]
+            with run(key, stop.like(self.slices)) as slice:
+                combined = self._combine(kernel, [total.get() for total in totals], slice, column)
+                for total, value in zip(totals, combined):
+                    total.set(value)
+            self._store(kernel, address, [total.get() for total in totals])
