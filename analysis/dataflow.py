@@ -158,19 +158,27 @@ def _branch_results(op: hlo.Instruction, inputs: list[Leaves], branches: list[Fl
     passed = [[inputs[use.operand][use.leaf] for use in uses] for uses in bound]
     # For each branch, the numbers of the arguments that no result has taken yet.
     free = [{value: n for n, value in enumerate(branch.arguments) if value} for branch in branches]
+    places = [_places(values) for values in passed]
     destinations: dict[int, list[Use]] = {}
     for leaf in range(len(op.any_shape.leaves)):
         results = [branch.results[leaf] for branch in branches]
         returned = [numbers.get(result.origin) if result else None for numbers, result in zip(free, results)]
         old = next((values[n] for values, n in zip(passed, returned) if n is not None), None)
-        for branch, uses, values, numbers, own in zip(branches, bound, passed, free, returned) if old else ():
-            if own is None or values[own] is not old:
-                own = next((n for n in numbers.values() if values[n] is old), None)
-            if own is not None:
+        for branch, uses, spots, numbers, own in zip(branches, bound, places, free, returned) if old else ():
+            if candidates := spots.get(old):
+                own = own if own is not None and own in candidates else next(iter(candidates))
                 branch.tie(leaf, own)
-                del numbers[branch.homes[leaf]]
+                del numbers[branch.homes[leaf]], candidates[own]
                 destinations.setdefault(leaf, []).append(uses[own])
     return destinations
+
+
+def _places(values: Leaves) -> dict[Value | None, dict[int, None]]:
+    """Where each value is in the list, as an ordered set."""
+    places: dict[Value | None, dict[int, None]] = {}
+    for number, value in enumerate(values):
+        places.setdefault(value, {})[number] = None
+    return places
 
 
 class Dataflow:

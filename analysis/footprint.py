@@ -83,15 +83,15 @@ class Footprint:
             return Node([], [], after)
         reads, defines = flow.reads[op], flow.defines[op]
         node = Node([numbers[v] for v in reads], [numbers[v] for v in defines], after, workspace(op))
+        by_size: dict[int, list[Value]] = {}
+        for value in reads:
+            by_size.setdefault(sizes[numbers[value]], []).append(value)
         for result in defines:
-            size = sizes[numbers[result]]
-            fitting = [
-                v for v in ([result.updates] if result.updates else reads) if sizes[numbers[v]] == size
-            ]
-            if size and fitting:
-                safe = flow.safe_uses(result)
-                if operands := [numbers[v] for v in fitting if safe.issuperset(reads[v])]:
-                    node.reuses[numbers[result]] = operands
+            size, old = sizes[numbers[result]], result.updates
+            fitting = [old] * (sizes[numbers[old]] == size) if old else by_size.get(size, [])
+            safe = flow.safe_uses(result) if size and fitting else None
+            if safe and (operands := [numbers[v] for v in fitting if safe.issuperset(reads[v])]):
+                node.reuses[numbers[result]] = operands
         return node
 
 

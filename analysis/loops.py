@@ -128,6 +128,11 @@ class Loop:
         return items_read(self._states[1])
 
     @cached_property
+    def results(self) -> dict[int, list[hlo.GetTupleElementOp]]:
+        """The reads of each slot after the loop."""
+        return items_read(self.op)
+
+    @cached_property
     def invariant(self) -> set[int]:
         """The slots that always hold their initial value."""
         return {slot for slot, value in enumerate(self.nexts) if self.slot(value) == slot}

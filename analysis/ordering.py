@@ -55,10 +55,11 @@ class DependencyOrdering:
     def straggler(self, others: Iterable[hlo.Instruction], op: hlo.Instruction) -> hlo.Instruction | None:
         """One search serves them all, and none is needed once one of them lies after `op`."""
         distant: list[hlo.Instruction] = []
+        near = set(self._earlier[op])
         for other in others:
             if self.position[other] >= self.position[op]:
                 return other
-            if other not in self._earlier[op]:
+            if other not in near:
                 distant.append(other)
         known = self._ancestors([op], min(map(self.position.__getitem__, distant))) if distant else ()
         return next((other for other in distant if other not in known), None)

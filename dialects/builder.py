@@ -249,14 +249,16 @@ def erase(op: Instruction) -> None:
     op.drop_all_references()
 
 
-def replace(old: Instruction, new: Instruction) -> None:
-    """Send the users of `old` to `new`, and remove `old`.
-
-    An instruction that was built to replace it, and so has no users yet, takes over its name.
-    """
-    is_new = not new.result.uses and not isinstance(new, values.ParameterOp)
+def redirect(old: Instruction, new: Instruction) -> None:
+    """Send the users of `old` to `new`, and remove `old`."""
     old.result.replace_all_uses_with(new.result)
     erase(old)
+
+
+def replace(old: Instruction, new: Instruction) -> None:
+    """`redirect`, where an instruction that was built for it, and so has no users yet, takes the old name."""
+    is_new = not new.result.uses and not isinstance(new, values.ParameterOp)
+    redirect(old, new)
     if is_new:
         new.label = old.label
         new.metadata = old.metadata or new.metadata

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self, cast
 
-from xdsl.ir import Attribute, OpResult, Region, SSAValue, SSAValues
+from xdsl.ir import Attribute, Operation, OpResult, Region, SSAValue, SSAValues
 from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef, opt_prop_def, prop_def, result_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -22,6 +22,7 @@ from xdsl_hlo.dialects.attributes import (
     TextsAttr,
 )
 from xdsl_hlo.dialects.errors import HloError, InvalidOpError
+from xdsl_hlo.dialects.operands import Operands
 from xdsl_hlo.dialects.shapes import TOKEN, AnyShape, Shape, shape_of, type_of
 
 if TYPE_CHECKING:
@@ -65,6 +66,11 @@ class Instruction(IRDLOperation):
 
     # The operands do not determine the result's shape, so `make` has to be given it.
     NEEDS_SHAPE: ClassVar[bool] = False
+
+    # xDSL's own are written in Python, and its hash is an address, whose low bits collide in large tables.
+    __eq__, __hash__ = cast(Any, object.__eq__), object.__hash__
+    if not TYPE_CHECKING:
+        operands = Operation.operands.getter(Operands)
 
     @classmethod
     def make(
@@ -137,19 +143,22 @@ class Instruction(IRDLOperation):
 
     @property
     def any_shape(self) -> AnyShape:
-        return shape_of(self.results[0].type)
+        (result,) = self.results  # faster than indexing, which xDSL does in Python
+        return shape_of(result.type)
 
     @property
     def shape(self) -> Shape:
         """The result's shape, where it has to be an array."""
-        shape = shape_of(self.results[0].type)
+        (result,) = self.results
+        shape = shape_of(result.type)
         if not isinstance(shape, Shape):
             raise HloError(f"%{self.id} is a tuple, {shape}, where an array is needed")
         return shape
 
     @property
     def inputs(self) -> list[Instruction]:
-        return [cast(Any, operand).op for operand in self.operands]
+        operands: Any = self._operands
+        return [operand.op for operand in operands]
 
     @property
     def users(self) -> list[Instruction]:

@@ -63,6 +63,8 @@ class ComputationOp(IRDLOperation):
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove(), Pure(), SymbolOpInterface())
 
+    __eq__, __hash__ = cast(Any, object.__eq__), object.__hash__  # as for instructions
+
     @classmethod
     def make(
         cls, name: str, instructions: Iterable[Instruction] = (), root: Instruction | None = None
@@ -83,11 +85,16 @@ class ComputationOp(IRDLOperation):
     @property
     def instructions(self) -> list[Instruction]:
         """A snapshot, in block order: operands come before their users."""
-        return cast(list[Instruction], [op for op in self.block.ops if type(op) is not ReturnOp])
+        found: list[Any] = []
+        op = self.block.first_op
+        while op is not None and type(op) is not ReturnOp:
+            found.append(op)
+            op = op.next_op
+        return found
 
     @property
     def parameters(self) -> list[ParameterOp]:
-        return sorted((op for op in self.block.ops if type(op) is ParameterOp), key=lambda op: op.number.data)
+        return sorted([x for x in self.instructions if type(x) is ParameterOp], key=lambda x: x.number.data)
 
     @property
     def root(self) -> Instruction:
@@ -122,7 +129,7 @@ class ComputationOp(IRDLOperation):
     def control_edges(self) -> list[tuple[Instruction, Instruction]]:
         """The (earlier, later) pairs that control dependencies ask for."""
         instructions = self.instructions
-        if not any(op.after for op in instructions):
+        if not any("after" in op.properties for op in instructions):
             return []
         by_name = {op.id: op for op in instructions}
         return [(by_name[name], op) for op in instructions if op.after for name in op.after.data]
@@ -223,9 +230,7 @@ class HloModuleOp(IRDLOperation):
         while pending:
             computation = pending.pop()
             yield computation
-            pending += [cast(Instruction, op).callees()[0] for op in computation.block.ops if op.regions][
-                ::-1
-            ]
+            pending += [op.callees()[0] for op in reversed(computation.instructions) if op.regions]
 
     def computations(self, *roles: Role) -> list[ComputationOp]:
         """The computations that the entry reaches in one of these roles (default: any), callees first."""

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 
 from xdsl_hlo.dialects.attributes import ScheduleAttr
 from xdsl_hlo.dialects.errors import HloError, InvalidOpError
@@ -31,9 +32,11 @@ def predecessors(computation: ComputationOp, effects: Effects) -> dict[Instructi
     """What must run before each instruction: operands, control edges, and earlier side effects."""
     before = {op: list(dict.fromkeys(op.inputs)) for op in computation.instructions}
     effectful = [op for op in before if op in effects]
-    for earlier, later in [*computation.control_edges(), *zip(effectful, effectful[1:])]:  # noqa: RUF007
-        if earlier not in before[later]:
-            before[later].append(earlier)
+    edges = [*computation.control_edges(), *pairwise(effectful)]
+    for earlier, later in edges:
+        before[later].append(earlier)
+    for later in {later for _, later in edges}:
+        before[later] = list(dict.fromkeys(before[later]))
     return before
 
 
@@ -55,17 +58,23 @@ def write_schedule(
     """Set the schedule and sort the blocks to match. A computation left out keeps its block's order."""
     for computation, sequence in sequences.items():
         computation.reorder(sequence)
-    module.schedule = ScheduleAttr(
-        tuple((c.id, tuple(op.id for op in c.instructions)) for c in module.computations(Role.SEQUENTIAL))
-    )
+    module.schedule = ScheduleAttr(tuple((c.id, _names(c)) for c in module.computations(Role.SEQUENTIAL)))
+
+
+def _names(computation: ComputationOp) -> tuple[str, ...]:
+    return tuple([op.id for op in computation.instructions])
 
 
 def update_schedule(module: HloModuleOp) -> None:
     """Repair the schedule after a rewrite: survivors keep their order, and new instructions run early."""
     if module.schedule is not None:
-        old, effects = dict(module.schedule.data), Effects(module)
-        known = [c for c in module.computations(Role.SEQUENTIAL) if c.id in old]
-        write_schedule(module, {c: _updated(old[c.id], predecessors(c, effects)) for c in known})
+        old, new = dict(module.schedule.data), {c: _names(c) for c in module.computations(Role.SEQUENTIAL)}
+        # A block's order is always allowed, so a sequence that matches it needs no repair.
+        if stale := [c for c, names in new.items() if old.get(c.id, names) != names]:
+            effects = Effects(module)
+            write_schedule(module, {c: _updated(old[c.id], predecessors(c, effects)) for c in stale})
+        else:
+            module.schedule = ScheduleAttr(tuple((c.id, names) for c, names in new.items()))
 
 
 def _updated(old_names: Sequence[str], before: dict[Instruction, list[Instruction]]) -> list[Instruction]:

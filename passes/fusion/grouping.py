@@ -12,6 +12,7 @@ MAX_OUTPUTS = 24
 MAX_SIBLINGS = 3  # the earlier readers of an array that a kernel tries to join
 # A merge is given up when proving that it makes no cycle would visit more groups than this.
 MAX_SEARCH = 64
+MAX_EDGES = 2048  # or one group with more operands than this
 
 
 @dataclass(eq=False)
@@ -88,7 +89,8 @@ class _Grouping:
         between: dict[Group, None] = {}
         pending, floor = [second], first.order - 1
         while pending:
-            group = pending.pop()
+            if len((group := pending.pop()).waits_for) > MAX_EDGES:
+                return False
             for earlier in map(self.groups.__getitem__, group.waits_for):
                 if earlier is first and group is not second:
                     return False
@@ -153,5 +155,8 @@ def _is_transposed_product(first: Group, second: Group, reads: list[Read]) -> bo
 
 
 def _overwrites_what_is_read(writer: Group, other: Group) -> bool:
-    touched = {*other.reads, *other.members, *(x for op in other.members for x in destinations(op))}
-    return any(target in touched for op in writer.members for target in destinations(op))
+    targets = [target for op in writer.members for target in destinations(op)]
+    return any(
+        target in other.reads or any(target is op or target in destinations(op) for op in other.members)
+        for target in targets
+    )

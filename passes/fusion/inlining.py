@@ -100,7 +100,7 @@ class Inlining:
             sources = frozenset[hlo.Instruction]().union(*(part.sources for part in parts.values()))
             read = sum(min(x.shape.size, op.shape.size) * x.shape.element.bytes for x in sources)
             is_cheap = cost <= MAX_REPEATED_COST and read <= 1.25 * op.shape.bytes + SMALL_BYTES
-            if is_cheap or isinstance(op, VIEWS):
+            if (is_cheap or isinstance(op, VIEWS)) and len(sources) <= MAX_KERNEL_OPS:
                 self.recipes[op] = Recipe(cost, sources)
 
     def _decide(self, op: hlo.Instruction) -> None:
@@ -170,7 +170,7 @@ class Inlining:
         for number, operand in enumerate(op.inputs):
             if number in updated:
                 self._needed.add(operand)
-            elif (access := _access(op, number)) is Access.IN_STEP:
+            elif (access := _access(op, number, operand.shape)) is Access.IN_STEP:
                 self.reads[operand] |= reads
             else:
                 for read in reads:
@@ -230,8 +230,7 @@ def _copies(op: hlo.Instruction) -> int:
     return 1
 
 
-def _access(op: hlo.Instruction, number: int) -> Access:
-    operand = op.inputs[number].shape
+def _access(op: hlo.Instruction, number: int, operand: hlo.Shape) -> Access:
     match op:
         case hlo.Elementwise() | hlo.BitcastConvertOp() | hlo.ReshapeOp():
             return Access.IN_STEP if operand.size == op.shape.size else Access.REPEATED

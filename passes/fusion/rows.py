@@ -50,18 +50,19 @@ class _Merger:
                 self.rows[op] = rows
 
     def _producer_to_merge(self, op: hlo.FusionOp) -> hlo.FusionOp | None:
-        for producer in dict.fromkeys(map(_source, op.inputs)):
+        body, sources = op.body.instructions, [_source(x) for x in op.inputs]
+        for producer in dict.fromkeys(sources):
             if not isinstance(producer, hlo.FusionOp) or producer not in self.rows or producer.is_root:
                 continue
-            both, rows = producer.body.instructions + op.body.instructions, self.rows[producer]
-            passed = [p for p, x in zip(op.body.parameters, op.inputs) if _source(x) is producer]
-            readers = [user for value in _results(producer) for user in value.users if user is not op]
+            before, rows = producer.body.instructions, self.rows[producer]
+            if len(before) + len(body) > MAX_KERNEL_OPS or not _has_loops_of(op, rows):
+                continue
+            passed = [p for p, source in zip(op.body.parameters, sources) if source is producer]
+            readers = (user for value in _results(producer) for user in value.users if user is not op)
             if (
-                len(both) <= MAX_KERNEL_OPS
-                and len(long_reduces(both)) <= MAX_REDUCES
-                and all(self.position[user] > self.position[op] for user in readers)
-                and _has_loops_of(op, rows)
+                len(long_reduces(before + body)) <= MAX_REDUCES
                 and _stays_in_its_row(op, passed, rows)
+                and all(self.position[user] > self.position[op] for user in readers)
             ):
                 return producer
         return None
@@ -106,12 +107,15 @@ def _results(fusion: hlo.FusionOp) -> list[hlo.Instruction]:
 
 
 def _own_rows(op: hlo.FusionOp) -> Rows | None:
-    """The rows that it reduces, unless they are so few and long that several blocks should share each."""
+    """The rows that it reduces, unless they are so few and long that several blocks should share each.
+
+    A sum over pairs is faster in the kernel of reductions, and its result is small.
+    """
     if not long_reduces(op.outputs()):
         return None
     reduction = Reduction.of(op)
     rows = Rows(reduction.results, reduction.length)
-    return rows if reduction.parts <= 4 and _has_loops_of(op, rows) else None
+    return rows if reduction.parts <= 4 and not reduction.over_pairs and _has_loops_of(op, rows) else None
 
 
 def _has_loops_of(op: hlo.FusionOp, rows: Rows) -> bool:

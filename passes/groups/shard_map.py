@@ -135,9 +135,11 @@ class ExpandShardMap(HloPass):
         if len(sizes) > 1:
             raise hlo.HloError(f"@{module.id} has meshes of different sizes: {sorted(sizes)}")
         ids = [op.channel for op in module.walk() if isinstance(op, hlo.Communication)] if sizes else []
+        channel = max(ids, default=0) + 1
+        pinned = {x for computation in {op.computation for op in shardings} for x in computation.pinned()}
         for op, found in shardings.items():
-            op.require(op not in op.computation.pinned(), "cannot have control edges")
-            _expand(op, found, max(ids, default=0) + 1)
+            op.require(op not in pinned, "cannot have control edges")
+            _expand(op, found, channel)
         for size in sizes:
             extras = dict(module.extras.data if module.extras else ()) | {"num_partitions": str(size)}
             module.extras = hlo.PairsAttr(tuple(extras.items()))

@@ -84,14 +84,14 @@ class _Inserter:
         if flow.is_read_only(old):
             return READ_ONLY
         if self.checks_ranges:
-            others = [reader for reader in old.readers if reader is not op]
-            if old in self.overwritten_by or old in flow.live_out or (others and _is_cheap_to_redo(old)):
+            is_shared = len(old.readers) > 1
+            if old in self.overwritten_by or old in flow.live_out or (is_shared and _is_cheap_to_redo(old)):
                 return STILL_NEEDED
             if len(uses := flow.reads[op][old]) > len(new.destination):
                 written = {use for v in flow.defines[op] if v.updates is old for use in v.destination}
                 if not written.issuperset(uses):
                     return SELF_READ
-            if not self.ordering.arrange(others, op):
+            if not self.ordering.arrange([reader for reader in old.readers if reader is not op], op):
                 return STILL_NEEDED
         self.overwritten_by[old] = new
         return SELF_READ if self.checks_ranges and not flow.safe_uses(new) else None

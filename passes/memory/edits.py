@@ -49,7 +49,6 @@ def remove_copies(computation: hlo.ComputationOp, copies: Iterable[hlo.Instructi
         names = [kept for name in op.after.data for kept in earlier.get(name, [name])] if op.after else []
         if op in gone:
             earlier[op.id] = names
-            op.result.replace_all_uses_with(op.operands[0])
-            hlo.erase(op)
+            hlo.redirect(op, op.inputs[0])
         elif op.after:
             op.set(after=list(dict.fromkeys(names)) or None)

@@ -71,16 +71,34 @@ class _Machine:
         self.sequences = hlo.read_schedule(module)
         # What each block holds now, by offset.
         self.contents: dict[Slot, Arrays] = {}
+        # Each change to a block: the place in it, what went, and what came.
+        self.changes: list[tuple[Arrays, int, Arrays, Arrays]] = []
 
     def store(self, array: _Array) -> _Array:
         if array.size:
-            held = self.contents.setdefault(array.block, [])
-            first = bisect_left(held, array.start + 1, key=lambda x: x.start + x.size)
-            last = bisect_left(held, array.start + array.size, key=lambda x: x.start)
-            for old in held[first:last]:
-                old.overwritten_by = array.name
-            held[first:last] = [array]
+            self._overwrite(array, array.name, [array])
         return array
+
+    def _overwrite(self, place: _Array, writer: str, new: Arrays) -> None:
+        held = self.contents.setdefault(place.block, [])
+        first = bisect_left(held, place.start + 1, key=lambda x: x.start + x.size)
+        last = bisect_left(held, place.start + place.size, key=lambda x: x.start)
+        self.changes.append((held, first, held[first:last], new))
+        for old in held[first:last]:
+            old.overwritten_by = writer
+        held[first:last] = new
+
+    def _undo(self, count: int) -> dict[_Array, str]:
+        """Go back to when there were `count` changes. Gives what they overwrote, and by what."""
+        lost: dict[_Array, str] = {}
+        while len(self.changes) > count:
+            held, first, gone, new = self.changes.pop()
+            held[first : first + len(new)] = gone
+            for array in new:
+                lost.pop(array, None)
+            for array in gone:
+                lost[array], array.overwritten_by = array.overwritten_by or "", None
+        return lost
 
     def write(self, op: hlo.Instruction, name: str, slot: Slot, size: int, rights: _Rights) -> _Array:
         array = _Array(name, slot, size)
@@ -120,18 +138,18 @@ class _Machine:
         return results
 
     def _step(self, op: hlo.Instruction, inputs: list[Arrays], rights: _Rights) -> Arrays:
-        leaves = [array for arrays in inputs for array in arrays]
         match op:
             case hlo.ConstantOp():
                 return [_Array(f"%{op.id}", _READ_ONLY, op.shape.bytes)]
-            case hlo.TupleOp():
-                return leaves
             case hlo.GetTupleElementOp():
                 whole = op.inputs[0].any_shape
                 assert isinstance(whole, hlo.TupleShape)
-                return leaves[whole.leaf_range(op.index.data)]
+                return inputs[0][whole.leaf_range(op.index.data)]
             case hlo.ReshapeOp() | hlo.OptBarrierOp() | hlo.AddDependencyOp():
                 return inputs[0]
+        leaves = [array for arrays in inputs for array in arrays]
+        if isinstance(op, hlo.TupleOp):
+            return leaves
         self.read(op, leaves)
         match op:
             case hlo.CallOp():
@@ -185,16 +203,12 @@ class _Machine:
         self, op: hlo.ConditionalOp, inputs: list[Arrays], slots: Sequence[Slot], rights: _Rights
     ) -> Arrays:
         """Each branch starts from the same memory, and what any of them overwrites is lost."""
-        before, lost = self.contents, dict[_Array, str]()
+        before, lost = len(self.changes), dict[_Array, str]()
         for branch, arguments in zip(op.callees(), inputs):
-            self.contents = {block: list(held) for block, held in before.items()}
             self.run_into(branch, arguments, slots, rights)
-            for array in (x for held in before.values() for x in held):
-                if array.overwritten_by:
-                    lost[array], array.overwritten_by = array.overwritten_by, None
-        self.contents = {block: [x for x in held if x not in lost] for block, held in before.items()}
+            lost |= self._undo(before)
         for array, writer in lost.items():
-            array.overwritten_by = writer
+            self._overwrite(array, writer, [])
         return [self.store(_Array(f"%{op.id}", slot, x.bytes)) for slot, x in zip(slots, op.any_shape.leaves)]
 
     def _tiles(self, op: hlo.TileLoopOp, leaves: Arrays, rights: _Rights) -> Arrays:

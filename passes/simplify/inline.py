@@ -7,7 +7,6 @@ from typing import NamedTuple
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
 from xdsl_hlo.passes.simplify.dce import remove_dead_computations
-from xdsl_hlo.passes.simplify.uses import Replacements
 
 # Nested calls can stand for exponentially many instructions.
 MAX_COPIED = 1_000_000
@@ -33,14 +32,11 @@ class Inliner:
 
     def inline(self, sites: Iterable[Site]) -> None:
         """Take the sites in the order of the block. Their control edges go to each of the copies."""
-        replacements = Replacements()
         for op, callee, first in sites:
-            replacements.settle(op)
             result, order = self._expand(hlo.Builder.before(op), callee, op.inputs[first:], _after(op))
             for later in self._successors.get(op.id, ()):
                 later.set(after=[*(name for name in _after(later) if name != op.id), *order] or None)
-            replacements.replace(op, result)
-        replacements.settle_all()
+            hlo.redirect(op, result)
 
     def _expand(
         self,

@@ -12,7 +12,7 @@ from xdsl_hlo.analysis.loops import Loop, items_read, sole_callers
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
 from xdsl_hlo.passes.simplify.contractions import TRANSPOSE_FOLDING
-from xdsl_hlo.passes.simplify.loop_state import add_slots, builder_after, redirect, rewrite_loops
+from xdsl_hlo.passes.simplify.loop_state import add_slots, builder_after, rewrite_loops
 from xdsl_hlo.passes.simplify.movement import canonical_broadcast, canonical_transpose
 from xdsl_hlo.passes.simplify.patterns import inverse, is_pointwise
 from xdsl_hlo.passes.simplify.reductions import reduce_of_transpose
@@ -98,7 +98,8 @@ def _carried(
         slot = loop.slot(read)
         if slot is None or slot in loop.tested or loop.nexts[slot] not in inside:
             continue
-        if _readers(read) <= inside and loop.nexts.count(loop.nexts[slot]) == 1:
+        carriers = sum(use.operation is loop.body.root for use in loop.nexts[slot].result.uses)
+        if _readers(read) <= inside and carriers == 1:
             free.update((read, loop.nexts[slot]))
     return free
 
@@ -130,7 +131,7 @@ def _store_transposed(op: hlo.Instruction, order: Order) -> None:
     inputs = [b.transpose(x, order) if x.shape.dims else x for x in op.inputs]
     twin = b.copy(op, inputs, op.shape.with_dims(op.shape.dims[d] for d in order))
     twin.label = op.label
-    redirect(op, b.transpose(twin, inverse(order)))
+    hlo.redirect(op, b.transpose(twin, inverse(order)))
 
 
 def _reorder_regions(module: hlo.HloModuleOp) -> bool:

@@ -36,19 +36,13 @@ def builder_after(op: hlo.Instruction) -> hlo.Builder:
     return b
 
 
-def redirect(old: hlo.Instruction, new: hlo.Instruction) -> None:
-    """Send the users of `old` to `new` and remove it. Unlike `hlo.replace`, this renames nothing."""
-    old.result.replace_all_uses_with(new.result)
-    hlo.erase(old)
-
-
 def _retype(op: hlo.Instruction, shape: hlo.AnyShape) -> None:
     if shape != op.any_shape:
         Rewriter.replace_value_with_new_type(op.result, hlo.type_of(shape))
         op.layouts = None
 
 
-def _set_values(op: hlo.WhileOp, inits: Sequence[hlo.Instruction], nexts: Sequence[hlo.Instruction]) -> None:
+def set_values(op: hlo.WhileOp, inits: Sequence[hlo.Instruction], nexts: Sequence[hlo.Instruction]) -> None:
     """Give the loop new tuples to start from and to go on with."""
     body = op.callees()[1]
     old = op.inputs[0], body.root
@@ -89,19 +83,17 @@ def flatten_state(op: hlo.WhileOp) -> Loop:
                 user.operands[index] = whole.result
     init, root = op.inputs[0], body.root
     if flat != shape or not isinstance(init, hlo.TupleOp) or not isinstance(root, hlo.TupleOp):
-        _set_values(
-            op, _leaves(hlo.Builder.before(op), init), _leaves(hlo.Builder(op.module, body, op), root)
-        )
+        set_values(op, _leaves(hlo.Builder.before(op), init), _leaves(hlo.Builder(op.module, body, op), root))
     return Loop(op)
 
 
 def set_init(loop: Loop, inits: Sequence[hlo.Instruction]) -> None:
-    _set_values(loop.op, inits, loop.nexts)
+    set_values(loop.op, inits, loop.nexts)
 
 
 def keep_slots(loop: Loop, kept: Sequence[int], effects: hlo.Effects) -> None:
     """Remove the other slots. Only the computation of their own next values may still read them."""
-    _set_values(loop.op, [loop.inits[slot] for slot in kept], [loop.nexts[slot] for slot in kept])
+    set_values(loop.op, [loop.inits[slot] for slot in kept], [loop.nexts[slot] for slot in kept])
     remove_dead(loop.condition, effects)
     remove_dead(loop.body, effects)
     numbers = {slot: number for number, slot in enumerate(kept)}
@@ -125,7 +117,7 @@ def add_slots(
     state = loop.body.parameters[0]
     b = builder_after(state)
     reads = [b.item(state, len(loop.inits) + i) for i in range(len(inits))]
-    _set_values(loop.op, [*loop.inits, *inits], [*loop.body.root.inputs, *(nexts or reads)])
+    set_values(loop.op, [*loop.inits, *inits], [*loop.body.root.inputs, *(nexts or reads)])
     return reads
 
 

@@ -14,7 +14,6 @@ from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.simplify.dce import is_dead, remove_dead_computations
 from xdsl_hlo.passes.simplify.numbering import computation_key, value_key
 from xdsl_hlo.passes.simplify.ranges import Interval, Ranges
-from xdsl_hlo.passes.simplify.uses import Replacements
 
 # A rule gives a simpler equal of an instruction, or None.
 Rewritten = hlo.Instruction | None
@@ -76,14 +75,12 @@ class Sweep(hlo.Builder):
         self._known: dict[Hashable, tuple[hlo.Instruction, hlo.Instruction]] = {}
         self._maybe_dead: list[hlo.Instruction] = []
         self._built: set[hlo.Instruction] = set()
-        self._replacements = Replacements()
         self._depth = 0
 
     def run(self, frozen: Iterable[hlo.Instruction]) -> None:
         """Simplify everything but the `frozen` instructions."""
         untouched = self._pinned.union(frozen)
         for op in self.computation.instructions:
-            self._replacements.settle(op)
             if not op.results[0].uses:
                 self._maybe_dead.append(op)
             elif not (untouched and op in untouched) and op not in self._effects:
@@ -97,7 +94,7 @@ class Sweep(hlo.Builder):
         if (simplest := self._simplest(op)) is op:
             return
         self._maybe_dead += op.inputs
-        self._replacements.replace(op, simplest)
+        hlo.redirect(op, simplest)
         # The name goes to what now does the work, since the reshapes around that tend to cancel.
         heir = simplest
         while isinstance(heir, _VIEWS) and not isinstance(op, _VIEWS) and heir.inputs[0] in self._built:

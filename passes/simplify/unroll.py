@@ -6,7 +6,7 @@ from xdsl_hlo.analysis.loops import Loop
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
 from xdsl_hlo.passes.simplify.inline import Inliner, Site
-from xdsl_hlo.passes.simplify.loop_state import CopyBudget, Step, redirect, rewrite_loops
+from xdsl_hlo.passes.simplify.loop_state import CopyBudget, Step, rewrite_loops
 from xdsl_hlo.passes.simplify.patterns import number
 from xdsl_hlo.passes.simplify.sweep import sweep
 from xdsl_hlo.passes.simplify.tuples import TUPLES
@@ -29,17 +29,24 @@ def unrolling(max_trips: int = MAX_TRIPS, max_instructions: int = MAX_INSTRUCTIO
             return False
         b, state = hlo.Builder.before(loop.op), loop.op.inputs[0]
         for _ in range(trips):
-            values: dict[hlo.Instruction, hlo.Instruction] = {loop.body.parameters[0]: state}
-            for op in body:
-                if (slot := loop.slot(op)) is not None:
-                    values[op] = b.item(state, slot)
-                elif op not in values:
-                    values[op] = b.copy(op, [values[x] for x in op.inputs])
-            state = values[loop.body.root]
-        redirect(loop.op, state)
+            state = copy_trip(b, loop, body, state)
+        hlo.redirect(loop.op, state)
         return True
 
     return unroll
+
+
+def copy_trip(
+    b: hlo.Builder, loop: Loop, body: list[hlo.Instruction], state: hlo.Instruction
+) -> hlo.Instruction:
+    """The state after one more trip through the instructions of the loop's body."""
+    values: dict[hlo.Instruction, hlo.Instruction] = {loop.body.parameters[0]: state}
+    for op in body:
+        if (slot := loop.slot(op)) is not None:
+            values[op] = b.item(state, slot)
+        elif op not in values:
+            values[op] = b.copy(op, [values[x] for x in op.inputs])
+    return values[loop.body.root]
 
 
 def fold_conditionals(module: hlo.HloModuleOp, budget: CopyBudget) -> bool:

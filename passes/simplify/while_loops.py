@@ -12,7 +12,6 @@ from xdsl_hlo.passes.simplify.loop_state import (
     Step,
     add_slots,
     keep_slots,
-    redirect,
     rewrite_loops,
     set_init,
 )
@@ -37,7 +36,7 @@ def bypass_loop(loop: Loop, effects: hlo.Effects) -> bool:
             continue
         for read in reads:
             changed |= bool(read.result.uses)
-            redirect(read, value)
+            hlo.redirect(read, value)
     return changed
 
 

@@ -52,10 +52,11 @@ def _neighbours(
     for source, dim, size in graph.edges(op, axis):
         if found := graph.axis_along(source, dim):
             yield size, source, found
+    size = result_bytes(op)
     for reader in graph.readers[op] if axis.result is not None else ():
         for found in graph.axes(reader):
-            if any(edge.source is op and edge.dim == axis.result for edge in graph.edges(reader, found)):
-                yield result_bytes(op), reader, found
+            if any(edge.dim == axis.result for edge in graph.edges_from(op, reader, found)):
+                yield size, reader, found
 
 
 def _score(graph: TileGraph, axes: Axes, known: Mapping[hlo.Instruction, hlo.Axis]) -> float:
@@ -74,8 +75,8 @@ def _score(graph: TileGraph, axes: Axes, known: Mapping[hlo.Instruction, hlo.Axi
             continue
         for reader in graph.readers[op]:
             if reader in known and reader not in axes:
-                edges = graph.edges(reader, known[reader])
-                score += sum(edge.bytes for edge in edges if edge.source is op and edge.fits(axes))
+                edges = graph.edges_from(op, reader, known[reader])
+                score += sum(edge.bytes for edge in edges if edge.fits(axes))
     return score
 
 

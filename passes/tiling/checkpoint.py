@@ -10,6 +10,7 @@ stacked input or an output, needs no change. The two inner loops are again a pai
 checkpointing those gives the next level.
 """
 
+import heapq
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from xdsl_hlo.analysis.loops import Loop, items_read
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
 from xdsl_hlo.passes.simplify.algebraic import AlgebraicSimplifier
-from xdsl_hlo.passes.simplify.loop_state import CopyBudget, add_slots, redirect, unshare_loops
+from xdsl_hlo.passes.simplify.loop_state import CopyBudget, add_slots, unshare_loops
 from xdsl_hlo.passes.simplify.while_loops import STATE_STEPS, simplify_control_flow
 from xdsl_hlo.passes.tiling.checkpoint_plan import Pair, demand, find_pairs, least, recurrent_slots, rows
 
@@ -63,8 +64,10 @@ def _pass_in_outside_values(loop: Loop) -> None:
     outside = list(
         dict.fromkeys(x for op in loop.body.instructions for x in op.inputs if x.parent is not block)
     )
-    for value, read in zip(outside, add_slots(loop, outside)):
-        value.result.replace_uses_with_if(read.result, lambda use: use.operation.parent is block)
+    reads = dict(zip(outside, add_slots(loop, outside)))
+    for op in loop.body.instructions:
+        if not reads.keys().isdisjoint(op.inputs):
+            op.operands = [reads.get(x, x).result for x in op.inputs]
 
 
 def _one_trip(
@@ -203,7 +206,7 @@ def _replace_loop(loop: Loop, results: State) -> None:
     inits = loop.op.inputs[0].inputs
     for slot, reads in items_read(loop.op).items():
         for read in reads:
-            redirect(read, results.get(slot, inits[slot]))
+            hlo.redirect(read, results.get(slot, inits[slot]))
     hlo.erase(loop.op)
 
 
@@ -244,15 +247,17 @@ class CheckpointLoops(HloPass):
         """Give one level at a time to the pair that saves the most by it, until all fit."""
         needs = {pair.forward.op: demand(pair.forward, pair.stacks) for pair in pairs}
         levels: dict[hlo.Instruction, int] = dict.fromkeys(needs, 0)
-        while sum(least(need, levels[op]).bytes for op, need in needs.items()) > self.memory:
-            savings = {
-                op: least(need, levels[op]).bytes - least(need, levels[op] + 1).bytes
-                for op, need in needs.items()
-                if levels[op] < self.levels
-            }
-            if not savings:
-                break
-            levels[max(savings, key=savings.__getitem__)] += 1
+        total = sum(least(need, 0).bytes for need in needs.values())
+
+        def change(op: hlo.WhileOp) -> int:
+            return least(needs[op], levels[op] + 1).bytes - least(needs[op], levels[op]).bytes
+
+        queue = sorted((change(op), number, op) for number, op in enumerate(needs) if self.levels)
+        while queue and total > self.memory:
+            added, number, op = heapq.heappop(queue)
+            total, levels[op] = total + added, levels[op] + 1
+            if levels[op] < self.levels:
+                heapq.heappush(queue, (change(op), number, op))
         return levels
 
 

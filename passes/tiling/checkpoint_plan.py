@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from xdsl_hlo.analysis.loops import Loop, is_read_by_item, items_read
+from xdsl_hlo.analysis.loops import Loop, is_read_by_item
 from xdsl_hlo.dialects import hlo
 
 # A last, shorter segment needs code of its own, so it has to save this much memory.
@@ -90,7 +90,7 @@ def _pairs_into(backward: Loop, loops: dict[hlo.WhileOp, Loop]) -> list[Pair]:
     for slot, value in enumerate(backward.inits):
         if isinstance(value, hlo.GetTupleElementOp) and isinstance(maker := value.inputs[0], hlo.WhileOp):
             forward, stack = loops.get(maker), value.index.data
-            is_private = value.result.has_one_use() and items_read(maker)[stack] == [value]
+            is_private = forward and value.result.has_one_use() and forward.results[stack] == [value]
             if forward and is_private and _reads_in_reverse(backward, slot, forward, stack):
                 sources.setdefault(forward, {})[slot] = stack
     return [Pair(forward, backward, slots) for forward, slots in sources.items()]

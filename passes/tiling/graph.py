@@ -22,6 +22,7 @@ from xdsl_hlo.passes.fusion.grouping import find_groups
 from xdsl_hlo.passes.fusion.inlining import Inlining, is_scalar_constant
 
 MAX_LAZY_DEPTH = 24
+FEW_EDGES = 16
 
 Axes: TypeAlias = dict[hlo.Instruction, hlo.Axis]
 
@@ -80,6 +81,7 @@ class TileGraph:
         self.real = [op for op in self.before if op not in self.lazy]
         self.axes, self.edges, self.through = cache(self._axes), cache(self._edges), cache(self._through)
         self.extent, self.weight = cache(self._extent), cache(self._weight)
+        self._indexed = cache(self._edges_by_source)
         self.readers: dict[hlo.Instruction, list[hlo.Instruction]] = {op: [] for op in self.real}
         for op in self.real:
             for source in dict.fromkeys(edge.source for edge in self.edges(op, None)):
@@ -135,6 +137,18 @@ class TileGraph:
         """What a tile of `op` along an axis reads. Without an axis, what all of it reads."""
         dims = axis.operands if axis else [None] * len(op.operands)
         return list(dict.fromkeys(edge for x, dim in zip(op.inputs, dims) for edge in self.through(x, dim)))
+
+    def edges_from(self, source: hlo.Instruction, op: hlo.Instruction, axis: hlo.Axis) -> list[Edge]:
+        """Those of an op's edges that come from one source. There may be thousands of others."""
+        if len(edges := self.edges(op, axis)) <= FEW_EDGES:
+            return [edge for edge in edges if edge.source is source]
+        return self._indexed(op, axis).get(source, [])
+
+    def _edges_by_source(self, op: hlo.Instruction, axis: hlo.Axis) -> dict[hlo.Instruction, list[Edge]]:
+        found: dict[hlo.Instruction, list[Edge]] = {}
+        for edge in self.edges(op, axis):
+            found.setdefault(edge.source, []).append(edge)
+        return found
 
     def _through(self, value: hlo.Instruction, dim: int | None) -> list[Edge]:
         if value not in self.lazy:

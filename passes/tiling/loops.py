@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import islice
 
-from xdsl_hlo.analysis.loops import Loop, items_read
+from xdsl_hlo.analysis.loops import Loop
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.tiling.axes import spread
 from xdsl_hlo.passes.tiling.graph import Axes, LoopAxis, TileGraph
 
 # Below this, a loop's state is too small to share among threads, let alone to leave a cache.
 MIN_STATE_BYTES = 2048
+# Each axis that is tried costs a walk over the body. A long body gets fewer tries, for its largest arrays.
+MIN_TRIES, MAX_VISITS = 6, 60_000
 
 
 class LoopAxes:
@@ -39,12 +42,12 @@ class LoopAxes:
         changing = [reads[0] for slot, reads in loop.reads.items() if slot not in loop.invariant]
         ways: list[LoopAxis] = []
         tried: set[tuple[hlo.Instruction, hlo.Axis]] = set()
-        for read in sorted(changing, key=lambda read: -read.shape.bytes):
-            for axis in body.axes(read):
-                if (read, axis) not in tried:
-                    axes = body.follow(read, axis)
-                    tried |= axes.items()
-                    ways += body.checked(axes)
+        changing.sort(key=lambda read: -read.shape.bytes)
+        seeds = ((read, axis) for read in changing for axis in body.axes(read) if (read, axis) not in tried)
+        for read, axis in islice(seeds, max(MIN_TRIES, MAX_VISITS // len(body.real))):
+            axes = body.follow(read, axis)
+            tried.update(axes.items())
+            ways += body.checked(axes)
         return ways
 
 
@@ -105,12 +108,8 @@ class _BodyGraph(TileGraph):
         sums = {
             slot: op for slot, dim in enumerate(dims) if dim is None and (op := self._sum_into(slot, axes))
         }
-        edges = [
-            edge
-            for op in self.real
-            if op is not loop.body.root and op not in sums.values()
-            for edge in self.edges(op, axes.get(op))
-        ]
+        exempt = {loop.body.root, *sums.values()}
+        edges = [edge for op in self.real if op not in exempt for edge in self.edges(op, axes.get(op))]
         edges += [
             edge
             for slot, dim in enumerate(dims)
@@ -120,7 +119,7 @@ class _BodyGraph(TileGraph):
         if not all(edge.fits(axes) for edge in edges if edge.source in axes):
             return []
         is_cut = [dim is not None or slot in sums for slot, dim in enumerate(dims)]
-        if any(is_cut[slot] for slot in loop.tested) or not all(is_cut[slot] for slot in items_read(loop.op)):
+        if any(is_cut[slot] for slot in loop.tested) or not all(is_cut[slot] for slot in loop.results):
             return []
         if any(dims[slot] is not None and read not in axes for slot, (read,) in loop.reads.items()):
             return []

@@ -99,7 +99,7 @@ def _borrow(graph: TileGraph, region: Region) -> None:
 
 def _recipe(graph: TileGraph, wanted: Edge, region: Region) -> Axes:
     """The ops that compute a slice of a large array from much smaller ones, if there are such."""
-    size, known = wanted.source.any_shape.bytes, region.axes | region.borrowed
+    size, known = wanted.source.any_shape.bytes, ChainMap(region.borrowed, region.axes)
     recipe: Axes = {}
     inputs: set[hlo.Instruction] = set()
     pending = [wanted]
