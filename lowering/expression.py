@@ -7,8 +7,10 @@ Nothing here emits code, so a kernel can try a loop order and look at the addres
 from __future__ import annotations
 
 import itertools
+from bisect import bisect
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 from xdsl_hlo.dialects import hlo
@@ -111,6 +113,7 @@ class Graph:
         self.product_scope = product_scope
         # Instructions whose value the kernel supplies, whatever the position.
         self.given: dict[hlo.Instruction, Node] = {}
+        self.parts = cache(_parts)
         self._nodes: dict[tuple[Any, ...], Node] = {}
         self._known: dict[tuple[hlo.Instruction, Position], Node] = {}
 
@@ -270,17 +273,20 @@ def _pad(graph: Graph, op: hlo.PadOp, at: Position) -> Steps:
 
 
 def _concatenate(graph: Graph, op: hlo.ConcatenateOp, at: Position) -> Steps:
-    index, start, result = at[op.dim], 0, None
-    for part in op.inputs:
-        end = start + part.shape.dims[op.dim]
-        # An index outside the result is only ever asked for to be thrown away, so any part will do.
-        if start < end and (index.low < end or end == op.shape.dims[op.dim]):
-            if result is not None and index.high < start:
-                break
-            value = yield part, hlo.replaced(at, op.dim, index - start)
-            result = graph.node(Choose, value.element, (index - start,), value, result) if result else value
-        start = end
+    index, parts, result = at[op.dim], graph.parts(op), None
+    # An index outside the result is only ever asked for to be thrown away, so any part will do.
+    first, last = (max(0, bisect(parts, i, key=lambda part: part[0]) - 1) for i in (index.low, index.high))
+    for start, part in parts[first : last + 1]:
+        value = yield part, hlo.replaced(at, op.dim, index - start)
+        result = graph.node(Choose, value.element, (index - start,), value, result) if result else value
     return result
+
+
+def _parts(op: hlo.ConcatenateOp) -> list[tuple[int, hlo.Instruction]]:
+    """The operands that are not empty, each after the position where it starts."""
+    sizes = [part.shape.dims[op.dim] for part in op.inputs]
+    starts = itertools.accumulate(sizes, initial=0)
+    return [(start, part) for start, part, size in zip(starts, op.inputs, sizes) if size]
 
 
 def indexed_position(found: hlo.SliceMap, indices: hlo.Instruction, at: Position, last: hlo.Dims) -> Steps:

@@ -33,6 +33,7 @@ RULES: Rules = {
     **BATCH_NORM,
     hlo.BitcastOp: movement.bitcast,
     hlo.BitcastConvertOp: movement.bitcast_convert,
+    hlo.ConcatenateOp: movement.long_concatenate,
     hlo.CopyOp: movement.tuple_copy,
     hlo.SelectOp: movement.scalar_operands,
     hlo.ClampOp: movement.scalar_operands,
@@ -61,7 +62,8 @@ class Expand(HloPass):
     fft, rng, rng-bit-generator or TopK custom call. Bitcast-convert keeps the width, copy takes arrays,
     select and clamp have no scalar operands, sort runs along the last dimension, sums and products of
     small floats accumulate in f32, a contraction's result is as wide as its operands, a reduce-window
-    may pad with its initial value, and no op computes on an array without elements.
+    may pad with its initial value, a concatenate has at most 256 parts, and no op computes on an array
+    without elements.
     """
 
     name = "hlo-expand"

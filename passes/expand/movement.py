@@ -6,6 +6,9 @@ from xdsl_hlo.dialects import hlo
 from xdsl_hlo.evaluator.custom_calls import MARKERS
 from xdsl_hlo.passes.expand.formulas import Formulas, inverse, unsigned
 
+# A kernel has a loop for each part of a concatenation, and LLVM's time is quadratic in their number.
+MAX_PARTS = 256
+
 
 def bitcast(b: Formulas, op: hlo.BitcastOp) -> hlo.Instruction:
     """Transpose into the operand's layout, read the bytes anew, and transpose out of the result's."""
@@ -102,3 +105,15 @@ def custom_call(b: Formulas, op: hlo.CustomCallOp) -> hlo.Instruction | None:
     leaves = op.any_shape.leaves
     op.require(len(leaves) == 2 and leaves[0].rank, "TopK gives (values, indices)")
     return b(hlo.TopKOp, *op.inputs, shape=op.any_shape, k=leaves[0].dims[-1])
+
+
+def long_concatenate(b: Formulas, op: hlo.ConcatenateOp) -> hlo.Instruction | None:
+    """Fill the result in place, one run of parts after another."""
+    if len(parts := op.inputs) <= MAX_PARTS:
+        return None
+    result, start = b(hlo.EmptyOp, shape=op.shape), 0
+    for first in range(0, len(parts), MAX_PARTS // 2):
+        run = b.concatenate(parts[first : first + MAX_PARTS // 2], op.dim)
+        result = b.update_slice(result, run, op.dim, b.constant(start, hlo.S64))
+        start += run.shape.dims[op.dim]
+    return result
