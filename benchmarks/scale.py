@@ -1,118 +1,177 @@
-"""How each pass's CPU time grows with the number of instructions.
+"""How each pass's CPU time and memory grow with the number of instructions.
 
-python benchmarks/scale.py [GRAPH...] [--sizes 10000 100000] [--linalg]
+python benchmarks/scale.py [GRAPH...] [--sizes 10000 100000] [--only STEP...]
 
-The passes run one after another on one module, in about the compiler's order. A ratio is marked
-where it is over one and a half times that of the sizes. The passes for module groups are left out.
+Each sequence of steps runs in a forked child, on a module that gives it work. Memory is the child's
+highest resident size so far, the module included, less its size before the module was built. A short
+run at the small size is repeated, and the median counts. A ratio is marked where it is over one and
+a half times that of the sizes.
 """
 
 import argparse
 import contextlib
 import gc
 import io
+import multiprocessing
+import resource
+import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
+import scale_graphs as graphs
+from scale_graphs import Layer
 from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 
 import xdsl_hlo
+from xdsl_hlo.analysis.footprint import live_peak
+from xdsl_hlo.analysis.memory import memory_with
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.formats.writer import write
-from xdsl_hlo.passes import expand, fusion, simplify, tiling
+from xdsl_hlo.passes import simplify
+from xdsl_hlo.passes.interop.functions import peak_bytes
 from xdsl_hlo.universe import UNIVERSE
 
-MATRIX = hlo.Shape(hlo.F32, (16, 16))
-PASSES = [
-    *expand.PASSES,
-    *simplify.PASSES,
-    *tiling.PASSES,
-    *fusion.PASSES,
-    "hlo-flatten-call-graph",
-    "hlo-copy-insertion",
-    "hlo-remove-unnecessary-copies",
-    "hlo-add-special-case-copies",
-    "hlo-memory-scheduler",
-    "hlo-update-schedule",
-    "hlo-verify-live-ranges",
-    "hlo-rematerialization",
-    "hlo-assign-buffers",
-    "hlo-verify-buffers",
-    "hlo-descheduler",
-]
-LINALG_PASSES = ["hlo-to-linalg", "hlo-func-scheduler", "hlo-func-rematerialization", "hlo-from-linalg"]
-OPTIONS = {name: {"memory_limit": 2**16} for name in ("hlo-rematerialization", "hlo-func-rematerialization")}
-# Below this many seconds, a ratio is noise.
-MEASURABLE = 0.2
+T = TypeVar("T")
+
+# For each layer, the sequences of steps that start from it.
+SEQUENCES = {
+    Layer(graphs.plain): [
+        "write-hlo read-hlo verify",
+        "write-dialect read-dialect",
+        "hlo-to-linalg hlo-func-scheduler hlo-func-rematerialization hlo-from-linalg",
+        "hlo-cpu-pipeline",
+        "hlo-gpu-pipeline",
+    ],
+    Layer(graphs.redundant): [*simplify.PASSES, "hlo-fusion-merger"],
+    Layer(graphs.rare): ["hlo-batch-norm-expander", "hlo-expand", "hlo-lower-contractions"],
+    Layer(graphs.normalized, rows=1024): [
+        "hlo-dce hlo-tile",
+        "hlo-library-calls",
+        "hlo-fuse hlo-reserve-scratch hlo-fuse-rows",
+    ],
+    Layer(graphs.stencil, rows=1024): ["hlo-spell-out-short-dimensions", "hlo-dce hlo-alternate-buffers"],
+    Layer(graphs.scanned): ["hlo-dce hlo-checkpoint-loops"],
+    Layer(graphs.updating): [
+        "hlo-add-special-case-copies hlo-remove-unnecessary-copies",
+        "hlo-flatten-call-graph hlo-copy-insertion hlo-memory-scheduler hlo-update-schedule "
+        "hlo-verify-live-ranges hlo-rematerialization hlo-assign-buffers hlo-verify-buffers hlo-descheduler",
+    ],
+    Layer(graphs.sharded): ["hlo-expand-shard-map hlo-verify-module-group hlo-schedule-module-group"],
+}
+# The share of the temporaries that rematerialization is asked to keep.
+KEPT = 0.75
+# The small size runs this often, or until it has taken this many seconds.
+REPEATS, ENOUGH_SECONDS = 5, 1.0
 
 
-def layer(b: hlo.Builder, x: hlo.Instruction, w: hlo.Instruction) -> hlo.Instruction:
-    """Four instructions that no simplifier removes."""
-    return b(hlo.AddOp, b(hlo.TanhOp, b.dot(b.transpose(x, [1, 0]), w)), x)
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
 
 
-def chain(b: hlo.Builder, size: int) -> hlo.Instruction:
-    x, w = b.parameter(0, MATRIX), b.parameter(1, MATRIX)
-    for _ in range(size // 4):
-        x = layer(b, x, w)
-    return x
+def options_of(name: str, module: ModuleOp) -> dict[str, object]:
+    if name == "hlo-rematerialization":
+        inner = hlo.only_module(module)
+        return {"memory_limit": memory_with(inner, int(KEPT * live_peak(inner))).peak_bytes}
+    if name == "hlo-func-rematerialization":
+        return {"memory_limit": int(KEPT * max(peak_bytes(op) for op in module.ops))}
+    return {}
 
 
-def wide(b: hlo.Builder, size: int) -> list[hlo.Instruction]:
-    """One array with very many readers, and as many parameters and results."""
-    w = b.parameter(0, MATRIX)
-    return [layer(b, b.parameter(number + 1, MATRIX), w) for number in range(size // 5)]
+def actions(module: ModuleOp, steps: list[str]) -> Iterator[Callable[[], object]]:
+    """Each step, made ready once the one before has run."""
+    texts: list[str] = []
+    others = {
+        "write-hlo": lambda: texts.append(write(hlo.only_module(module))),
+        "write-dialect": lambda: texts.append(str(module)),
+        "read-hlo": lambda: xdsl_hlo.parse(texts[0]),
+        "read-dialect": lambda: xdsl_hlo.parse(texts[0]),
+        "verify": module.verify,
+    }
+    for name in steps:
+        if name in others:
+            yield others[name]
+        else:
+            pass_ = UNIVERSE.all_passes[name]()(**options_of(name, module))
+            yield lambda pass_=pass_: pass_.apply(Context(), module)
 
 
-def computations(b: hlo.Builder, size: int) -> hlo.Instruction:
-    """A call, a conditional and a loop, of 40 instructions together, over and over."""
-    x, w, trips = b.parameter(0, MATRIX), b.parameter(1, MATRIX), b.parameter(2, hlo.Shape(hlo.S32))
-    for _ in range(size // 40):
-        x = b.conditional(trips, [layer, lambda b, x, w: b(hlo.AddOp, x, w)], b.call(layer, x, w), w)
-        _, x, _ = b.while_loop(
-            lambda b, i, *_: b.compare(i, "GT", b.constant(0, hlo.S32)),
-            lambda b, i, x, w: [b(hlo.AddOp, i, b.constant(-1, hlo.S32)), layer(b, x, w), w],
-            *(trips, x, w),
-        )
-    return x
+def highest_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-GRAPHS = {graph.__name__: graph for graph in (chain, wide, computations)}
+def run(module: ModuleOp, steps: list[str], below: float) -> list[Cost]:
+    gc.get_objects()  # Touching every object copies the parent's pages now, and not during the first step.
+    start_size, costs = highest_megabytes(), []
+    for action in actions(module, steps):
+        start = time.process_time()
+        with contextlib.redirect_stderr(io.StringIO()):  # rematerialization reports there
+            action()
+        costs.append(Cost(time.process_time() - start, below + highest_megabytes() - start_size))
+    return costs
 
 
-def seconds(action: Callable[..., object], *arguments: object) -> float:
-    start = time.process_time()
-    with contextlib.redirect_stderr(io.StringIO()):  # rematerialization reports there
-        action(*arguments)
-    return time.process_time() - start
+def forked(function: Callable[[], T]) -> T:
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: sender.send(function()))
+    child.start()
+    sender.close()
+    result = receiver.recv()
+    child.join()
+    return result
 
 
-def measure(graph: str, size: int, passes: list[str]) -> Iterator[tuple[str, float]]:
-    b = hlo.Builder.new_module()
-    b.finish(GRAPHS[graph](b, size))
-    texts, modules = [], []
-    yield "printing", seconds(lambda: texts.append(write(b.module)))
-    yield "reading", seconds(lambda: modules.append(xdsl_hlo.parse(texts[0])))
-    for name in passes:
-        pass_ = UNIVERSE.all_passes[name]()(**OPTIONS.get(name, {}))
-        yield name, seconds(pass_.apply, Context(), modules[0])
+def measure(graph: str, layer: Layer, size: int, sequences: list[list[str]], repeats: int) -> dict[str, Cost]:
+    start_size = highest_megabytes()
+    module = ModuleOp([graphs.build(graph, layer, size)])
+    built, costs = highest_megabytes() - start_size, {}
+    for steps in sequences:
+        runs: list[list[Cost]] = []
+        while len(runs) < repeats and sum(cost.seconds for found in runs for cost in found) < ENOUGH_SECONDS:
+            runs.append(forked(lambda steps=steps: run(module, steps, built)))
+        costs |= {name: Cost(*map(statistics.median, zip(*found))) for name, *found in zip(steps, *runs)}
+    return costs
+
+
+def sequences_for(layer: Layer, wanted: list[str] | None) -> list[list[str]]:
+    """The layer's sequences, each as far as its last wanted step."""
+    sequences = [sequence.split() for sequence in SEQUENCES[layer]]
+    for steps in sequences:
+        while wanted and steps and steps[-1] not in wanted:
+            steps.pop()
+    return [steps for steps in sequences if steps]
+
+
+def report(graph: str, layer: Layer, sequences: list[list[str]], small: int, large: int) -> None:
+    def columns(before: float, after: float, digits: int) -> str:
+        ratio = after / max(before, 1e-6)
+        return f"{before:9.{digits}f}{after:9.{digits}f}{ratio:7.1f}{' !'[ratio > 1.5 * large / small]}"
+
+    for steps in sequences:  # for the imports
+        run(ModuleOp([graphs.build("wide", layer, 0)]), steps, 0)
+    few = forked(lambda: measure(graph, layer, small, sequences, REPEATS))
+    many = forked(lambda: measure(graph, layer, large, sequences, 1))
+    for name in few:
+        times, sizes = zip(few[name], many[name])
+        print(f"  {name:32}{columns(*times, 3)}{columns(*sizes, 0)}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("graphs", nargs="*", metavar="GRAPH", help=", ".join(GRAPHS))
+    parser.add_argument("graphs", nargs="*", metavar="GRAPH", help=", ".join(graphs.GRAPHS))
     parser.add_argument("--sizes", type=int, nargs=2, default=[10_000, 100_000])
-    parser.add_argument("--linalg", action="store_true", help="the passes to and from linalg instead")
+    parser.add_argument("--only", nargs="+", metavar="STEP", help="these steps, and those that they need")
     options = parser.parse_args()
-    (small, large), passes = options.sizes, LINALG_PASSES if options.linalg else PASSES
     gc.disable()  # as `compile` nearly does
-    for graph in options.graphs or GRAPHS:
-        print(f"{graph:34}{small:>9,}{large:>9,}{'ratio':>7}")
-        before = dict(measure(graph, small, passes))
-        for name, after in measure(graph, large, passes):
-            ratio = after / max(before[name], 1e-6)
-            mark = " !" * (ratio > 1.5 * large / small and after > MEASURABLE)
-            print(f"  {name:32}{before[name]:8.2f}s{after:8.2f}s{ratio:7.1f}{mark}", flush=True)
-        gc.collect()
+    for graph in options.graphs or graphs.GRAPHS:
+        print(f"{graph:34}{'seconds':>18}{'ratio':>7}{'MB':>19}{'ratio':>7}", flush=True)
+        for layer in SEQUENCES:
+            if sequences := sequences_for(layer, options.only):
+                report(graph, layer, sequences, *options.sizes)
 
 
 if __name__ == "__main__":
