@@ -28,6 +28,8 @@ PASSES = sorted(
     - {"hlo-reduce-precision-insertion", "hlo-library-calls"}
 )
 REQUIRED_OPTIONS = {"hlo-rematerialization": {"memory_limit": 1024}}
+# Tiles at every level multiply a module's size, so one that is longer would take seconds.
+MOST_LINES_TO_TILE = 200
 # A crash or an error in this stage is XLA's own.
 XLA_RUNS = "running XLA"
 
@@ -62,8 +64,10 @@ def random_target(rng):
 
 def check_module(case):
     rng, module = random.Random(f"options {case.seed}"), parse(case.text)
-    passes, limit = rng.choices(PASSES, k=rng.choice([0, 2, 4])), rng.choice([None, None, rng.random()])
+    passes = rng.choices(PASSES, k=rng.choice([0, 2, 4]))
+    limit = 1 - rng.random() ** 2 if rng.random() < 0.3 else None
     is_large, at_end, donates, on_gpu, has_gaps = (rng.random() < p for p in (0.6, 0.7, 0.5, 0.2, 0.5))
+    is_large &= case.text.count("\n") < MOST_LINES_TO_TILE
     yield "evaluating"
     wanted, original = evaluated(module, case.arguments), module.clone()
     yield "printing"

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import random
 import re
 import signal
@@ -18,10 +19,17 @@ from xdsl_hlo.dialects import hlo
 from xdsl_hlo.formats.writer import write
 
 # This many texts in a row are made from one random module.
-PER_MODULE = 200
+PER_MODULE, MOST_LINES = 200, 70
 MOST_ELEMENTS = 10**6
 PLAN = re.compile(rb"(?:slots?|scratch|_bytes|threads) = (?:\d+|\[\[.*?\]\])|target = \[\[.*?\]\]")
 SPACES = [b"arena", b"output", b"argument", b"private", b"partial", b"none", b"constant"]
+
+WORDS = [
+    (rb"(?<=hlo\.)\w+(?= \")|(?<= )[a-z-]+(?=\()", []),
+    (rb"%[\w.-]+(?=[,)])", []),
+    (rb"(?<![a-wyz])(?:pred|[sufc]\d+|bf16)(?=[\[>])", [name.encode() for name in hlo.ELEMENTS]),
+    (rb"(?:(?<=[\[,<:])|(?<=\dx))\d+(?=[\],x])", [b"0", b"1", b"2", b"31", b"65", b"300"]),
+]
 
 
 class Text(NamedTuple):
@@ -36,6 +44,17 @@ def with_other_number(text, rng):
     n = int(found[0])
     new = rng.choice([n + 1, n - 1, n + 64, n - 64, 2 * n, n // 2, 0, other, other, 2**31, 2**63 - 1, 2**64])
     return b"%s%d%s" % (text[: found.start()], new, text[found.end() :])
+
+
+def with_other_word(text, rng):
+    """An opcode or an operand becomes another. An element type or a size changes wherever it stands."""
+    pattern, others = rng.choice(WORDS)
+    if not (words := list(re.finditer(pattern, text))):
+        return text
+    found, new = rng.choice(words), rng.choice(others or [word[0] for word in words])
+    if others:
+        return re.sub(pattern, lambda word: new if word[0] == found[0] else word[0], text)
+    return text[: found.start()] + new + text[found.end() :]
 
 
 def with_other_plan(text, rng):
@@ -55,7 +74,8 @@ def with_other_plan(text, rng):
 @functools.lru_cache(maxsize=4)
 def _texts_of(seed):
     """A case, and its texts in both formats: as it was made, and with fusions, a schedule and buffers."""
-    case = random_case(seed)
+    cases = map(random_case, itertools.count(seed * PER_MODULE))
+    case = next(case for case in cases if case.text.count("\n") <= MOST_LINES)
     random_target(random.Random(seed)).write(module := parse(case.text))
     with everything_is_large(seed):
         plan = planned(module)
@@ -67,10 +87,12 @@ _fixed_texts = functools.cache(fuzzing_seeds)
 
 def random_text(seed):
     rng, (case, texts) = random.Random(seed), _texts_of(seed // PER_MODULE)
-    match rng.choices(["fixed", "words", "number", "plan"], [5, 10, 3, 2]):
+    match rng.choices(["fixed", "anything", "word", "number", "plan"], [5, 10, 2, 2, 1]):
         case ["fixed"]:
             return Text(mutated(rng.choice(_fixed_texts()), rng))
-        case ["words"]:
+        case ["word"]:
+            return Text(with_other_word(rng.choice(texts), rng))
+        case ["anything"]:
             return Text(mutated(rng.choice(texts), rng))
         case ["number"]:
             return Text(with_other_number(rng.choice(texts), rng))
