@@ -18,6 +18,8 @@ WARP = 32
 THREADS = 256  # in every block
 FULL_GRID = 1024  # the blocks that a large GPU runs at once
 MAX_PARTS = 1024
+WIDE_TILE, MIN_WIDE_BLOCKS = 128, 128
+MIN_REUSE = 32  # a kernel that reads its operands this many times over is bound by arithmetic
 
 LIBRARY_KIND = "kCustom"  # of a fusion that is a call to cuBLAS or cuDNN
 CUDNN_LABELS = "b01f_o01i->b01f"
@@ -71,6 +73,7 @@ class Reduction(NamedTuple):
     results: int
     length: int  # the elements for each result
     along_rows: bool  # neighbouring threads take neighbouring terms, and not neighbouring results
+    over_pairs: bool = False  # its operands are small, so threads do best to share each term's loads
 
     @staticmethod
     def of(fusion: hlo.FusionOp) -> "Reduction":
@@ -78,7 +81,10 @@ class Reduction(NamedTuple):
         shape, results = op.inputs[0].shape, op.any_shape.leaves[0].size
         minor = max((d for d, size in enumerate(shape.dims) if size > 1), default=0)
         has_windows = any(isinstance(inner, hlo.UnfoldOp) for inner in fusion.body.instructions)
-        return Reduction(results, shape.size // results, minor in op.dimensions.data and not has_windows)
+        touched = sum(leaf.size for x in (fusion, *fusion.inputs) for leaf in x.any_shape.leaves)
+        over_pairs = not has_windows and results >= 4 * WARP and shape.size >= MIN_REUSE * touched
+        along_rows = minor in op.dimensions.data and not has_windows and not over_pairs
+        return Reduction(results, shape.size // results, along_rows, over_pairs)
 
     @property
     def parts(self) -> int:
@@ -113,8 +119,28 @@ class Scan(NamedTuple):
 # Dots and convolutions
 
 
+def _free_sizes(dot: hlo.DotOp) -> list[int]:
+    return [math.prod(dot.inputs[side].shape.dims[d] for d in dot.free(side)) for side in (0, 1)]
+
+
+def _dot_blocks(dot: hlo.DotOp, tile: int) -> tuple[int, int]:
+    """How many tiles the result has, and into how many parts their sums are cut."""
+    tiles = ceil_div(dot.shape.size, tile * tile)
+    return tiles, _parts(depth_of(dot), 512, 4 * tiles)
+
+
+def dot_tile(dot: hlo.DotOp) -> int:
+    """The longest side of a block's results. Wide tiles load less, if there are enough to fill the GPU."""
+    if dot.shape.element.bytes > 4:
+        return WIDE_TILE // 4
+    is_wide = dot.shape.element.bytes == 4 and min(_free_sizes(dot)) >= WIDE_TILE
+    return (
+        WIDE_TILE if is_wide and math.prod(_dot_blocks(dot, WIDE_TILE)) >= MIN_WIDE_BLOCKS else WIDE_TILE // 2
+    )
+
+
 def dot_parts(dot: hlo.DotOp) -> int:
-    return _parts(depth_of(dot), 512, 4 * ceil_div(dot.shape.size, 64 * 64))
+    return _dot_blocks(dot, dot_tile(dot))[1]
 
 
 class Strides(NamedTuple):
@@ -137,9 +163,8 @@ def matrix_strides(dot: hlo.DotOp, side: int) -> Strides | None:
 
 
 def suits_cublas(dot: hlo.DotOp) -> bool:
-    sides = [math.prod(dot.inputs[side].shape.dims[d] for d in dot.free(side)) for side in (0, 1)]
     is_float = dot.shape.element in (hlo.F32, hlo.F64, hlo.C64, hlo.C128)
-    return is_float and _is_large(dot, [*sides, depth_of(dot)], depth_of(dot))
+    return is_float and _is_large(dot, [*_free_sizes(dot), depth_of(dot)], depth_of(dot))
 
 
 def suits_cudnn(op: hlo.ConvolutionOp) -> bool:

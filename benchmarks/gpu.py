@@ -14,8 +14,10 @@ import argparse
 import os
 import statistics
 import sys
-from collections import Counter
+from collections import Counter, namedtuple
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 
 # Otherwise XLA takes three quarters of the GPU for itself.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -32,6 +34,10 @@ from xdsl_hlo.lowering.gpu.plan import Launch, LibraryCall, all_steps
 from xdsl_hlo.lowering.gpu.program import emit_program
 from xdsl_hlo.lowering.gpu.ptx import ptx_of
 from xdsl_hlo.passes.pipelines import GpuPipeline
+
+jax.config.update("jax_default_matmul_precision", "highest")
+
+Row = namedtuple("Row", "moved time peer_time temp peer_temp compile_time peer_compile_time")
 
 # For each training step, its options at full size and for the simulator.
 OPTIONS = {
@@ -62,6 +68,7 @@ SIZES = {
     "sort_rows": ({256: 16384}, {256: 4}),
 }
 SIMULATIONS = (32, 1)  # of monte_carlo, whose size is not in its arguments
+COPIES = 20
 
 
 def resized(array, sizes, rng):
@@ -97,49 +104,82 @@ def plan(name):
 
 
 def copy_speed(size):
-    """Bytes read and written in a second."""
-    x, copy = jax.random.bits(jax.random.key(0), (size // 4,)), jax.jit(lambda x: ~x)
-    copy(x).block_until_ready()
-    return 2 * size / median_times([lambda: copy(x).block_until_ready()])[0]
+    """Bytes read and written in a second, over enough passes to hide the cost of a call."""
+    x, copy = jax.random.bits(jax.random.key(0), (size // 4,)), jax.jit(lambda x: ~x, donate_argnums=0)
+
+    def copies():
+        nonlocal x
+        for _ in range(COPIES):
+            x = copy(x)
+        x.block_until_ready()
+
+    copies()
+    return 2 * size * COPIES / median_times([copies])[0]
 
 
-def race(name, target, bandwidth):
-    """Print a row without a limit, and for a training step one with. Give the first one's speed-up."""
+def race(name, target, gpu_lock):
+    """A row without a limit, and for a training step one with. XLA tunes on the GPU, so it compiles alone."""
     function, arguments = build(name, is_small=target == "cuda-sim")
-    arguments = jax.device_put(arguments)
     traced = jax.jit(function, keep_unused=True).trace(*arguments)
-    peer_compile_time, peer = timed(lambda: traced.lower().compile())
-    want, sizes = [np.asarray(x) for x in jax.tree.leaves(peer(*arguments))], peer.memory_analysis()
+    text, lowered = hlo_text(traced), traced.lower()
+    with gpu_lock:
+        peer_compile_time, peer = timed(lowered.compile)
+    sizes = peer.memory_analysis()
     moved = sizes.argument_size_in_bytes + sizes.output_size_in_bytes
-    text, leaves, speedups = hlo_text(traced), jax.tree.leaves(arguments), []
-    for limit in [None, moved + sizes.temp_size_in_bytes // 4][: 1 + (name in TRAINING)]:
-        compile_time, ours = timed(partial(xdsl_hlo.compile, text, target, limit))
-        check(jax.tree.map(np.asarray, ours(*leaves)), want)
-        actions = [partial(ours, *leaves), lambda: jax.block_until_ready(peer(*arguments))]
-        our_time, peer_time = median_times(actions, rounds=3)
-        speedups.append(peer_time / our_time)
-        print(
-            f"{'  in a quarter' if limit else name:20}{speedups[-1]:7.2f}x {our_time * 1e3:9.2f}"
-            f" {peer_time * 1e3:9.2f} {moved / our_time / bandwidth:8.0%}"
-            f" {ours.memory.temp_bytes / MIB:9.1f} {sizes.temp_size_in_bytes / MIB:8.1f}"
-            f" {compile_time:10.2f} {peer_compile_time:6.2f}",
-            flush=True,
+    limits = [None, moved + sizes.temp_size_in_bytes // 4][: 1 + (name in TRAINING)]
+    compiled = [timed(partial(xdsl_hlo.compile, text, target, limit)) for limit in limits]
+    with gpu_lock:
+        arguments = jax.device_put(arguments)
+        leaves = [compiled[0][1].to_device(leaf) for leaf in jax.tree.leaves(arguments)]
+        actions = [partial(ours, *leaves) for _, ours in compiled]
+        actions.append(lambda: jax.block_until_ready(peer(*arguments)))
+        *results, want = [list(map(np.asarray, jax.tree.leaves(action()))) for action in actions]
+        *times, peer_time = median_times(actions, rounds=3)
+    for got in results:
+        check(got, want)
+    return [
+        Row(
+            moved,
+            time,
+            peer_time,
+            ours.memory.temp_bytes,
+            sizes.temp_size_in_bytes,
+            seconds,
+            peer_compile_time,
         )
-        del ours, actions
-    return speedups[0]
+        for time, (seconds, ours) in zip(times, compiled)
+    ]
 
 
-def race_all(names, target):
-    bandwidth = copy_speed(2**30 if target == "cuda" else MIB)
-    print(f"{jax.devices()[0].device_kind}: a copy moves {bandwidth / 1e9:.0f} GB/s")
-    print(f"{'':20}speed-up    run ms       XLA  of copy  temp MiB      XLA  compile s    XLA")
-    speedups, failed = [], []
-    for name in names:
-        try:
-            speedups.append(race(name, target, bandwidth))
-        except (xdsl_hlo.HloError, ValueError, RuntimeError) as error:
-            print(f"{name:20}FAILED {type(error).__name__}: {str(error)[:200]}")
-            failed.append(name)
+def show(name, row, bandwidth):
+    print(
+        f"{name:20}{row.peer_time / row.time:7.2f}x {row.time * 1e3:9.2f} {row.peer_time * 1e3:9.2f}"
+        f" {row.moved / row.time / bandwidth:8.0%} {row.temp / MIB:9.1f} {row.peer_temp / MIB:8.1f}"
+        f" {row.compile_time:10.2f} {row.peer_compile_time:6.2f}",
+        flush=True,
+    )
+
+
+def race_all(names, target, jobs):
+    """Each workload has a process, which gives the GPU's memory back when it ends."""
+    context, speedups, failed = get_context("spawn"), [], []
+    with context.Manager() as manager, ProcessPoolExecutor(jobs, context, max_tasks_per_child=1) as pool:
+        gpu_lock = manager.Lock()
+        races = [pool.submit(race, name, target, gpu_lock) for name in names]
+        with gpu_lock:
+            bandwidth = copy_speed(2**30 if target == "cuda" else MIB)
+        print(f"{jax.devices()[0].device_kind}: a copy moves {bandwidth / 1e9:.0f} GB/s")
+        print(f"{'':20}speed-up    run ms       XLA  of copy  temp MiB      XLA  compile s    XLA")
+        for name, pending in zip(names, races):
+            try:
+                rows = pending.result()
+            except (xdsl_hlo.HloError, ValueError, RuntimeError) as error:
+                print(f"{name:20}FAILED {type(error).__name__}: {str(error)[:200]}")
+                failed.append(name)
+                continue
+            for label, row in zip((name, "  in a quarter"), rows):
+                show(label, row, bandwidth)
+            speedups.append(rows[0].peer_time / rows[0].time)
     print(
         f"failed: {', '.join(failed)}"
         if failed
@@ -151,6 +191,7 @@ def race_all(names, target):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--jobs", type=int, default=4, help="workloads that get ready at once; one is timed")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--plan", action="store_true")
     mode.add_argument("--simulate", action="store_true")
@@ -158,7 +199,6 @@ def main():
     names = options.names or list(WORKLOADS)
     if unknown := set(names) - set(WORKLOADS):
         parser.error(f"no workload is named {', '.join(sorted(unknown))}")
-    jax.config.update("jax_default_matmul_precision", "highest")
     if options.plan:
         print(f"{'':20} launches library calls  PTX KiB  temp MiB  peak MiB")
         for name in names:
@@ -168,7 +208,7 @@ def main():
         return (
             "JAX finds no GPU: pip install 'jax[cuda13]' on a machine with one, or use --plan or --simulate"
         )
-    return race_all(names, "cuda-sim" if options.simulate else "cuda")
+    return race_all(names, "cuda-sim" if options.simulate else "cuda", options.jobs)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from xdsl_hlo.analysis.target import DEFAULT_SM, Target, check_architecture, gpu
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass, log
 from xdsl_hlo.passes.expand.expand import Expand
+from xdsl_hlo.passes.fusion.alternate import AlternateBuffers
 from xdsl_hlo.passes.fusion.windows import LowerContractions
 from xdsl_hlo.passes.memory.flatten import check_growth
 from xdsl_hlo.passes.planner import plan
@@ -27,8 +28,6 @@ class CpuPipeline(HloPass):
     def run(self, module: hlo.HloModuleOp) -> None:
         target = host() if Target.of(module).sm else Target.of(module)
         if self.threads is not None:
-            if not isinstance(self.threads, int) or self.threads < 1:
-                raise hlo.HloError(f"threads must be a positive number, not {self.threads!r}")
             target = replace(target, threads=self.threads)
         _compile(module, target, self.memory_limit)
 
@@ -58,6 +57,7 @@ def _compile(module: hlo.HloModuleOp, target: Target, memory_limit: int | str | 
         Simplify(),
         LowerContractions(spare_cudnn=target.sm > 0),
         AlgebraicSimplifier(),
+        *([AlternateBuffers()] if target.sm else []),
     ):
         log.info("running %s", step.name)
         step.run(module)

@@ -20,6 +20,7 @@ from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import log
 from xdsl_hlo.passes.fusion.fuse import Fuse
 from xdsl_hlo.passes.fusion.library_calls import LibraryCalls
+from xdsl_hlo.passes.fusion.pairs import SpellOutShortDimensions
 from xdsl_hlo.passes.fusion.rows import FuseRows
 from xdsl_hlo.passes.fusion.scratch import ReserveScratch
 from xdsl_hlo.passes.fusion.windows import LowerContractions
@@ -73,7 +74,14 @@ def _tile(module: hlo.HloModuleOp, strategy: Strategy) -> None:
 def _fused(module: hlo.HloModuleOp) -> hlo.HloModuleOp:
     if any(isinstance(op, hlo.TileLoopOp) for op in module.walk()):
         Cse().run(module)
-    on_gpu = NoteTripCounts(), LibraryCalls(), LowerContractions(), Fuse(), FuseRows()
+    on_gpu = (
+        NoteTripCounts(),
+        LibraryCalls(),
+        LowerContractions(),
+        SpellOutShortDimensions(),
+        Fuse(),
+        FuseRows(),
+    )
     for step in on_gpu if Target.of(module).sm else (Fuse(),):
         step.run(module)
     ReserveScratch().run(module)

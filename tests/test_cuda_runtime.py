@@ -95,7 +95,7 @@ def test_a_real_gpu_shares_arrays_with(name):
 def test_a_real_gpu_runs_out_of_memory_and_goes_on():
     skip_without_a_gpu()
     text = "HloModule m\nENTRY e { ROOT x = f32[524288,524288] iota(), iota_dimension=0 }"
-    with pytest.raises(HloError, match="cannot allocate .*: the GPU is out of memory"):
+    with pytest.raises(HloError, match=r"cannot allocate .*: the GPU is out of memory"):
         xdsl_hlo.compile(text, "cuda")()
     assert_close(xdsl_hlo.compile(PLAIN, "cuda")(X), X + X)
 

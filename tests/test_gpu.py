@@ -24,6 +24,7 @@ from helpers import arguments_for, assert_close, check_compiled, hlo_of, parse, 
 from jax import lax
 from op_cases import Cases
 from test_kernels import CASES as SHARED_CASES
+from test_kernels import convolve, with_gradient
 
 import xdsl_hlo
 from xdsl_hlo import HloError
@@ -64,6 +65,19 @@ def nested_loops(x):
     return lax.fori_loop(0, 4, outer, x)
 
 
+def smoothed(x, trips):
+    return lax.fori_loop(0, trips, lambda _, u: u.at[1:-1, 2:].set((u[2:, 2:] + u[:-2, :-2]) / 2), x)
+
+
+def diffused(x, trips):
+    return lax.scan(lambda u, i: (jnp.roll(u, 1) / 2 + u / i, u[0]), x, jnp.arange(2.0, trips + 2))
+
+
+def forces(x, y):
+    offset = y[None] - x[:, None]
+    return (offset * lax.rsqrt((offset**2).sum(-1) + 1)[..., None]).sum(1)
+
+
 CASES = SHARED_CASES | {
     "rows in registers": (lambda a, b: (jax.nn.softmax(a), normalize(b)), (5, 3, 1000), (70, 21)),
     "long rows": (lambda a: (normalize(a), jax.nn.logsumexp(a, -1)), (3, 9001)),
@@ -88,6 +102,13 @@ CASES = SHARED_CASES | {
         (2500,),
     ),
     "windows": (lambda a: lax.reduce_window(a, -np.inf, lax.max, (4, 4, 1), (2, 3, 1), "SAME"), (20, 20, 8)),
+    "no vectors": (lambda a: (a[1:] - a[:-1], a[::-1][1:]), (263_000,)),
+    "shifted vectors": (lambda a: jnp.pad(a, ((1, 0), (3, 0)))[:-1, :-3] + jnp.roll(a, -2, 1), (40, 64)),
+    "stencils": (lambda a, b: (smoothed(a, 19), diffused(b, 18)), (512, 516), (2**18,)),
+    "forces": (forces, (132, 3), (200, 3)),
+    "similarities": (lambda a, b, c: jnp.exp(a @ b / 8) @ c, (700, 5), (5, 900), (900,)),
+    "wide products": (lambda a, b: (a.T @ a, b @ b.T, (b @ a).T), (1100, 132), (140, 1100)),
+    "wide convolution": (with_gradient(convolve(("NHWC", "HWIO", "NHWC"))), (2, 9, 8, 16), (3, 3, 16, 128)),
     "small loops": (nested_loops, (700,)),
     "large loops": (nested_loops, (1501,)),
 }
@@ -138,6 +159,13 @@ def test_workloads_with_and_without_a_limit(name, target):
     limited = check_compiled(text, *leaves, target=target, memory_limit=limit, scale=20)
     verify_buffers(limited.module)
     assert limited.memory.peak_bytes <= limit
+
+
+@pytest.mark.parametrize("case", ["odd product", "wide products", "wide convolution"])
+def test_wide_tiles(case, target, monkeypatch):
+    monkeypatch.setattr(gpu, "MIN_PRODUCTS", 2**60)
+    monkeypatch.setattr(gpu, "MIN_WIDE_BLOCKS", 1)
+    check_compiled(text_of(case), target=target, scale=4)
 
 
 def test_tiles_run_in_turn_under_a_limit(target):
@@ -235,6 +263,16 @@ def test_a_small_loop_is_one_launch_and_a_counted_one_waits_for_nothing():
     assert [type(step) for step in steps_of(nested_loops, (700,))] == [plan.Batch]
     (outer,) = (step for step in steps_of(nested_loops, (1501,)) if isinstance(step, plan.Repeat))
     assert outer.trips == 4 and {plan.While, plan.Switch} <= set(map(type, outer.body))
+
+
+@pytest.mark.parametrize("case", ["forces", "similarities"])
+def test_a_sum_over_pairs_stores_none_of_them(case):
+    assert xdsl_hlo.compile(text_of(case), "cuda-sim").memory.temp_bytes < 32 * 1024
+
+
+def test_a_stencil_passes_over_its_array_once_in_each_trip():
+    (loop,) = (x for x in steps_of(lambda a: smoothed(a, 20), (512, 516)) if isinstance(x, plan.Repeat))
+    assert loop.trips == 10 and sum(launch.kernel.blocks > 1 for launch in loop.body[0].nodes) == 2
 
 
 def test_independent_kernels_have_no_edge():

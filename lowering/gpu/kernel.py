@@ -48,6 +48,7 @@ class Kernel:
         for attribute in ("alwaysinline", "convergent", "nounwind"):
             self.function.attributes.add(attribute)
         self.name, self.blocks, self.shared_bytes = name, blocks, 0
+        self.min_blocks = 1  # that a multiprocessor must have the registers to run at once
         self.b: IRBuilder = ir.IRBuilder(self.function.append_basic_block("entry"))
 
         arguments: list[Value] = list(self.function.args)

@@ -5,9 +5,10 @@ would then be read across its rows goes through a tile of shared memory instead.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-from xdsl_hlo.analysis.gpu import THREADS, WARP, ceil_div
+from xdsl_hlo.analysis.gpu import FULL_GRID, THREADS, WARP, ceil_div
 from xdsl_hlo.analysis.kernels import loop_shape
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.lowering.expression import Graph, Load
@@ -21,6 +22,7 @@ PITCH = TILE + 1  # so that a column of a tile lies in 32 different banks
 MIN_TILE_SIDE = 8
 # A smaller kernel is better off with more threads than with vectors.
 MIN_VECTORIZED = 4 * THREADS
+REPEATS, MIN_REPEATED, MAX_REPEATED_OPS = 4, FULL_GRID * THREADS, 100
 
 
 def emit_copy(new_kernel: NewKernel, op: hlo.CopyOp) -> list[Pass]:
@@ -44,10 +46,25 @@ def emit_loops(new_kernel: NewKernel, fusion: hlo.FusionOp) -> list[Pass]:
     lanes = 1
     if shape.size >= MIN_VECTORIZED:
         lanes = choose_lanes(shape.size, lambda graph, at: [write.address for write in writes(graph, at)])
-    kernel = new_kernel(blocks_for(shape.size // lanes))
-    with kernel.each(shape.size // lanes) as vector:
+    vectors = shape.size // lanes
+    if lanes == 1 and vectors >= MIN_REPEATED and len(fusion.body.instructions) <= MAX_REPEATED_OPS:
+        return [Pass(_emit_repeated(new_kernel, vectors, writes))]
+    kernel = new_kernel(blocks_for(vectors))
+    with kernel.each(vectors) as vector:
         kernel.write(writes(Graph(), vector * lanes + kernel.nest.lanes(lanes)), lanes)
     return [Pass(kernel)]
+
+
+def _emit_repeated(new_kernel: NewKernel, size: int, writes: Callable[[Graph, Index], list[Write]]) -> Kernel:
+    """Without vectors, a thread needs several elements to have enough loads under way."""
+    kernel, graph = new_kernel(ceil_div(size, REPEATS * THREADS)), Graph()
+    numbers = [(kernel.block * REPEATS + i) * THREADS + kernel.thread for i in range(REPEATS)]
+    work = [(writes(graph, number), inside) for number, inside in (kernel.clamp(x, size) for x in numbers)]
+    for write in (write for own, _ in work for write in own):
+        kernel.nest.value(write.value)
+    for own, inside in work:
+        kernel.write(own, mask=inside)
+    return kernel
 
 
 class _Transposition(NamedTuple):

@@ -42,8 +42,10 @@ class ByKey:
     def first_key(self, b: IRBuilder, item: Item) -> Value:
         return b.ashr(item[0], i64(32))
 
-    def should_swap(self, b: IRBuilder, low: Item, high: Item) -> Value:
-        return b.icmp_signed("<", high[0], low[0])
+    def ordered(self, b: IRBuilder, low: Item, high: Item) -> tuple[Item, Item]:
+        """A maximum would compare the words a second time."""
+        lesser = emit.intrinsic(b, "smin", *low, *high)
+        return [lesser], [b.xor(b.xor(*low, *high), lesser)]
 
 
 @dataclass
@@ -68,12 +70,13 @@ class ByComparator:
     def first_key(self, b: IRBuilder, item: Item) -> Value:
         return item[0]
 
-    def should_swap(self, b: IRBuilder, low: Item, high: Item) -> Value:
+    def ordered(self, b: IRBuilder, low: Item, high: Item) -> tuple[Item, Item]:
         """The element from the later position goes first only if it is strictly less."""
         in_order = b.icmp_signed("<", low[-1], high[-1])
         later, earlier = _exchanged(b, in_order, low, high)
         is_real = b.icmp_signed(">=", high[-1], emit.constant(I32, 0))
-        return b.and_(is_real, b.icmp_unsigned("==", self.less(b, later[:-1], earlier[:-1]), in_order))
+        is_wrong = b.icmp_unsigned("==", self.less(b, later[:-1], earlier[:-1]), in_order)
+        return _exchanged(b, b.and_(is_real, is_wrong), low, high)
 
 
 Order: TypeAlias = ByKey | ByComparator
@@ -171,7 +174,7 @@ class Network:
         def step(mask: int) -> None:
             for pair in ((held[i], held[i ^ mask]) for i in range(self.held) if i < i ^ mask):
                 low, high = ([variable.get() for variable in item] for item in pair)
-                low, high = _exchanged(b, self.order.should_swap(b, low, high), low, high)
+                low, high = self.order.ordered(b, low, high)
                 for variable, value in zip(pair[0] + pair[1], low + high):
                     variable.set(value)
 

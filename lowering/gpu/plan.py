@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -78,22 +78,26 @@ class Batch:
 class While(NamedTuple):
     """The steps before it, and those of its body, leave the condition in `flag`."""
 
+    name: str
     flag: Place
     body: list[Step]
 
 
 class Repeat(NamedTuple):
+    name: str
     trips: int
     body: list[Step]
 
 
 class Switch(NamedTuple):
+    name: str
     selector: Place
     element: hlo.Element
     branches: list[list[Step]]
 
 
-Step: TypeAlias = Launch | LibraryCall | Batch | While | Repeat | Switch | HostCall
+Control: TypeAlias = While | Repeat | Switch
+Step: TypeAlias = Node | Batch | Control | HostCall
 
 
 def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
@@ -117,16 +121,16 @@ def batched(steps: Sequence[Step]) -> list[Step]:
             nodes = [step for step in run if isinstance(step, Node)]
             result.append(Batch(nodes, dependencies(nodes)))
         else:
-            result += map(_batched_inside, run)
+            result += (inside_changed(step, batched) for step in run)
     return result
 
 
-def _batched_inside(step: Step) -> Step:
+def inside_changed(step: Step, change: Callable[[Sequence[Step]], list[Step]]) -> Step:
     match step:
         case While() | Repeat():
-            return step._replace(body=batched(step.body))
+            return step._replace(body=change(step.body))
         case Switch():
-            return step._replace(branches=[batched(branch) for branch in step.branches])
+            return step._replace(branches=[change(branch) for branch in step.branches])
     return step
 
 

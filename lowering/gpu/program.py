@@ -23,7 +23,7 @@ from xdsl_hlo.lowering.gpu.loops import emit_copy, emit_loops
 from xdsl_hlo.lowering.gpu.plan import ARENA, CONSTANTS, FIRST_ARGUMENT, Launch, Span, Step
 from xdsl_hlo.lowering.gpu.prefix import emit_prefix
 from xdsl_hlo.lowering.gpu.reduce import emit_reduce
-from xdsl_hlo.lowering.gpu.resident import can_reside, resident_launch
+from xdsl_hlo.lowering.gpu.resident import with_residents
 from xdsl_hlo.lowering.gpu.rows import emit_rows
 from xdsl_hlo.lowering.gpu.scatter import emit_scatter
 from xdsl_hlo.lowering.gpu.sort import emit_sort, emit_topk
@@ -67,6 +67,7 @@ class _Emitter(ScheduleWalk[list[Step]]):
         entries, steps = iter(range(FIRST_ARGUMENT, self.first_output)), list[Step]()
         arguments = [[Place(next(entries)) for _ in p.any_shape.leaves] for p in self.module.entry.parameters]
         self._computation(steps, self.module.entry, arguments)
+        steps = with_residents(self.llvm, steps)
         launched = dict.fromkeys(step.kernel for step in plan.all_steps(steps) if isinstance(step, Launch))
         kernels = {kernel: self._entry_point(kernel, number) for number, kernel in enumerate(launched)}
         for function in self.llvm.functions:
@@ -84,6 +85,9 @@ class _Emitter(ScheduleWalk[list[Step]]):
         name = f"k{number}_{re.sub('[^A-Za-z0-9]', '_', kernel.name)}"
         function: Value = ir.Function(self.llvm, ir.FunctionType(VOID, types), name)
         function.calling_convention = "ptx_kernel"
+        if kernel.min_blocks > 1:
+            for key, bound in (("maxntid", gpu.THREADS), ("minctasm", kernel.min_blocks)):
+                set.add(function.attributes, f'"nvvm.{key}"="{bound}"')
         b = ir.IRBuilder(function.append_basic_block("entry"))
         b.call(kernel.function, [*function.args, b.zext(nvvm(b, "read.ptx.sreg.ctaid.x", I32), I64)])
         b.ret_void()
@@ -96,7 +100,7 @@ class _Emitter(ScheduleWalk[list[Step]]):
         outputs = self._places(op, op.slots)
         if isinstance(op, hlo.ConditionalOp):
             branches = [self._steps(callee, [x])[0] for callee, x in zip(op.callees(), inputs[1:])]
-            self._control(scope, op, plan.Switch(leaves[0], op.inputs[0].shape.element, branches))
+            scope.append(plan.Switch(op.id, leaves[0], op.inputs[0].shape.element, branches))
         elif isinstance(op, _ON_HOST):
             scope.append(HostCall(op, leaves, outputs))
         elif isinstance(op, KERNELS) and op.any_shape.bytes:
@@ -156,30 +160,21 @@ class _Emitter(ScheduleWalk[list[Step]]):
         steps: list[Step] = []
         return steps, self._computation(steps, computation, arguments)
 
-    def _control(
-        self, steps: list[Step], op: hlo.Instruction, step: plan.While | plan.Repeat | plan.Switch
-    ) -> None:
-        if can_reside(step):
-            steps.append(launch := resident_launch(self.llvm, op.id, step))
-            _finished([Pass(launch.kernel)])
-        else:
-            steps.append(step)
-
     def _while(self, steps: list[Step], op: hlo.WhileOp, state: list[Place]) -> None:
         (test, (flag,)), (body, _) = (self._steps(callee, [state]) for callee in op.callees())
         has_effects = any(isinstance(step, HostCall) for step in plan.all_steps(test))
         if (trips := noted_trips(op)) is not None and not has_effects:
-            self._control(steps, op, plan.Repeat(trips, body))
+            steps.append(plan.Repeat(op.id, trips, body))
         else:
             steps += test
-            self._control(steps, op, plan.While(flag, body + test))
+            steps.append(plan.While(op.id, flag, body + test))
 
     def _tiles(self, steps: list[Step], op: hlo.TileLoopOp, operands: list[Place]) -> None:
         op.require(op.threads.data == 1, "a GPU runs tiles in turn, and not on threads")
         counter = self._pooled(bytes(hlo.S32.bytes))
         body, _ = self._steps(op.body, [[place] for place in (counter, *operands)])
         steps.append(self._count(counter, keep=False))
-        self._control(steps, op, plan.Repeat(op.trips.data, [*body, self._count(counter, keep=True)]))
+        steps.append(plan.Repeat(op.id, op.trips.data, [*body, self._count(counter, keep=True)]))
 
 
 def _finished(passes: list[Pass]) -> list[Pass]:

@@ -3,9 +3,11 @@
 A block's threads are laid out as [results, group, columns]. Each thread sums some terms of one
 result, and then the group combines its sums. Along rows there is one column, so that neighbouring
 threads read neighbouring terms; otherwise up to a warp of neighbouring threads take a result each.
+A sum over pairs of points is laid out that second way, so that a warp loads each term's point once.
 Where that leaves too few blocks, the sums are cut into parts, and a second launch adds those up.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -22,6 +24,7 @@ from xdsl_hlo.lowering.space import Write, writes_at
 
 # Threads are added to a group while each keeps at least this many steps.
 MIN_STEPS = 4
+PAIR_LANES = 4
 
 # From a kernel, a result, a term and whether the thread has work, to that term's values.
 Terms: TypeAlias = Callable[[Kernel, Index, Index, Value], list[Value]]
@@ -76,7 +79,9 @@ class _Reduce:
         return [Pass(first), Pass(self._emit(second, self._partial_terms, is_first=False))]
 
     def _lanes(self) -> int:
-        results, length, along_rows = self.reduction
+        results, length, along_rows, over_pairs = self.reduction
+        if over_pairs:
+            return math.gcd(results, PAIR_LANES)
         other = Index.of(Variable(0, (results if along_rows else length) - 1))
 
         def visit(graph: Graph, vector: Index) -> list[Index]:

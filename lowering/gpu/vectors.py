@@ -1,10 +1,11 @@
 """A thread's loads and stores. A GPU has vector accesses, but only aligned and consecutive ones."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.lowering import emit
-from xdsl_hlo.lowering.emit import I32, Value
+from xdsl_hlo.lowering.emit import I32, IRBuilder, Value, i64
 from xdsl_hlo.lowering.expression import Graph, Load
 from xdsl_hlo.lowering.index import Index, Variable
 from xdsl_hlo.lowering.nest import Nest, lane_of
@@ -30,17 +31,28 @@ def choose_lanes(count: int, visit: Callable[[Graph, Index], Iterable[Index]]) -
     return 1
 
 
-def _alignment(element: hlo.Element, first: Index, lanes: int) -> int:
-    """The bytes to which a vector at this index is certainly aligned."""
-    bits = first.constant | lanes
-    for factor in first.terms.values():
-        bits |= factor
-    return min(VECTOR_BYTES, (bits & -bits) * element.bytes)
+def vector_from(b: IRBuilder, values: Sequence[Value]) -> Value:
+    """One value for each lane. A single one stays a scalar."""
+    result = emit.splat(b, values[0], len(values))
+    for lane in range(1, len(values)):
+        result = b.insert_element(result, values[lane], emit.constant(I32, lane))
+    return result
+
+
+def _common_factor(index: Index) -> int:
+    return math.gcd(index.constant, *index.terms.values())
+
+
+def _alignment(element: hlo.Element, first: Index) -> int:
+    """The bytes to which the element at this index is certainly aligned."""
+    return math.gcd(VECTOR_BYTES, _common_factor(first) * element.bytes)
 
 
 class GpuNest(Nest):
     def _load(self, node: Load) -> Value:
-        base, address = self._inputs[node.number], node.address
+        base, address, lane = self._inputs[node.number], node.address, lane_of(node.variables)
+        if lane and address.stride(lane) == 1 and (shifted := self._load_shifted(node, lane)):
+            return shifted
         if node.in_bounds:
             return self.load(base, node.element, address)
         offset = self.index(address)
@@ -48,22 +60,34 @@ class GpuNest(Nest):
             base, node.element, self.b.select(self._in_bounds(node), offset, emit.constant(offset.type, 0))
         )
 
+    def _load_shifted(self, node: Load, lane: Variable) -> Value | None:
+        """A vector at a constant distance from aligned ones is cut from those. None is partly in bounds."""
+        shift, count = node.address.constant % lane.size, lane.size
+        first, last = node.address.without(lane) - shift, node.size - count
+        if (node.in_bounds and not shift) or math.gcd(_common_factor(first), node.size) % count:
+            return None
+        vectors: list[Value] = []
+        for start in (first, first + count)[: 1 + bool(shift)]:
+            if start.low < 0 or start.high > last:
+                number = emit.intrinsic(self.b, "umin", self.index(start // count), i64(last // count))
+                start = self.bind(number, 0, last // count) * count
+            vectors.append(self.load(self._inputs[node.number], node.element, start + Index.of(lane)))
+        return emit.shuffle(self.b, vectors[0], range(shift, shift + count), vectors[-1])
+
     def _gather(self, base: Value, element: hlo.Element, offsets: Value) -> Value:
         b, lanes = self.b, emit.lanes_of(offsets)
         if lanes == 1:
             return emit.load(b, emit.address(b, base, element, offsets), element)
-        result = emit.Spelled(emit.value_type(element, lanes), "poison")
-        for lane in range(lanes):
-            value = self._gather(base, element, emit.shuffle(b, offsets, [lane]))
-            result = b.insert_element(result, value, emit.constant(I32, lane))
-        return result
+        return vector_from(
+            b, [self._gather(base, element, emit.shuffle(b, offsets, [i])) for i in range(lanes)]
+        )
 
     def load(self, base: Value, element: hlo.Element, address: Index) -> Value:
         lane = lane_of(address.variables)
         if lane and address.stride(lane) != 1:
             return self._gather(base, element, self.index(address))
         first, lanes = (address.without(lane), lane.size) if lane else (address, 1)
-        type, align = emit.vector_of(emit.memory_type(element), lanes), _alignment(element, first, lanes)
+        type, align = emit.vector_of(emit.memory_type(element), lanes), _alignment(element, first)
         return emit.from_memory(
             self.b, self.b.load(self.pointer(base, element, first), typ=type, align=align), element
         )
@@ -78,4 +102,4 @@ class GpuNest(Nest):
                 emit.store(b, emit.shuffle(b, value, [i]), pointer, element)
         else:
             pointer = self.pointer(base, element, first)
-            b.store(emit.to_memory(b, value, element), pointer, align=_alignment(element, first, lanes))
+            b.store(emit.to_memory(b, value, element), pointer, align=_alignment(element, first))

@@ -54,8 +54,21 @@ def _estimate_rsqrt(x: Number) -> Number:
     return x.wrap(emit.shuffle(b, result, range(x.lanes)))
 
 
+def _nvvm_rsqrt(x: Number) -> Number:
+    """One instruction, which is within two units in the last place."""
+    b, result = x.b, x.value
+    callee = emit.declare(b.module, "llvm.nvvm.rsqrt.approx.ftz.f", FLOATS[32], [FLOATS[32]])
+    if x.lanes == 1:
+        return x.wrap(b.call(callee, [result]))
+    for lane in (emit.constant(emit.I32, lane) for lane in range(x.lanes)):
+        result = b.insert_element(result, b.call(callee, [b.extract_element(x.value, lane)]), lane)
+    return x.wrap(result)
+
+
 @inlined
 def rsqrt(x: Number) -> Number:
+    if x.width == 32 and machine.architecture(x.b.module) == "nvptx64":
+        return _nvvm_rsqrt(x)
     if x.width == 64 or not machine.has_feature(x.b.module, "avx512vl"):
         return 1 / x.sqrt()
     # One step of Newton's method, except at zero and infinity, where the estimate is exact.

@@ -59,7 +59,14 @@ class DeviceArray:
 
     def __init__(self, device: Device, address: int, shape: hlo.Shape, owner: object):
         self.gpu, self.address, self.hlo_shape, self.owner = device, address, shape, owner
-        self.shape, self.dtype = shape.dims, shape.element.dtype
+
+    @property
+    def shape(self) -> hlo.Dims:
+        return self.hlo_shape.dims
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.hlo_shape.element.dtype
 
     def __repr__(self) -> str:
         return f"DeviceArray({self.hlo_shape})"

@@ -42,10 +42,14 @@ class _Buffers:
         self._known: list[tuple[Handle, weakref.ref[_Lease]]] = []
 
     def take(self) -> DeviceArray:
-        idle = [memory for memory, lease in self._known if lease() is None]
-        busy = [known for known in self._known if known[0] not in idle]
-        lease = _Lease(idle[0] if idle else self._device.allocate(self._shape.bytes))
-        self._known = [*busy[-1:], (lease.memory, weakref.ref(lease))]
+        idle, busy = None, []
+        for known in self._known:
+            if known[1]() is None:
+                idle = idle or known[0]
+            else:
+                busy = [known]
+        lease = _Lease(idle or self._device.allocate(self._shape.bytes))
+        self._known = [*busy, (lease.memory, weakref.ref(lease))]
         return DeviceArray(self._device, lease.memory.value, self._shape, lease)
 
 
@@ -66,6 +70,7 @@ class GpuExecutable:
         calls = [step for step in plan.all_steps(self.program.steps) if isinstance(step, HostCall)]
         self._targets = resolve_targets(calls, custom_calls)
         self._inputs = [_Buffers(device, leaf) for shape in self._parameters for leaf in shape.leaves]
+        self._owners = [number for number, shape in enumerate(self._parameters) for _ in shape.leaves]
         self._outputs = [_Buffers(device, leaf) for leaf in self._result.leaves]
         self._graphs: dict[tuple[int, ...], dict[plan.Batch, Any]] = {}
         self._is_running = False
@@ -75,7 +80,9 @@ class GpuExecutable:
         self._constants = self.to_device(np.frombuffer(self.program.constants, np.uint8))
 
     def to_device(self, array: Any) -> DeviceArray:
-        """A copy of a host array on the GPU, to pass to any number of calls."""
+        """An array to pass to any number of calls at little cost. One that is on the host is copied."""
+        if (shared := on_device(self._device, array, "the array")) is not None:
+            return shared
         array = np.asarray(array, order="C")
         with self._device.held():
             return self._filled(
@@ -90,7 +97,7 @@ class GpuExecutable:
         outfeed: Callable[[Any], object] | None = None,
     ) -> Any:
         """Run the module. It may overwrite the device arrays at the positions in `donate`, and no others."""
-        given: list[Any] = flatten_arguments(self._parameters, arguments, self._checked)
+        given = self._leaves(arguments)
         stays = any(isinstance(leaf, DeviceArray) for leaf in given)
         with self._device.held():
             if self._is_running:
@@ -109,13 +116,20 @@ class GpuExecutable:
                 x if stays and x.dtype.itemsize else download(self._device, x.address, x.hlo_shape)
                 for x in outputs
             ]
-        return unflatten(self._result, results)
+            return unflatten(self._result, results)
 
     def profile(self, *arguments: Any, repeat: int = 3) -> NoReturn:
         raise hlo.HloError(
             "only the target cpu can be profiled. On a GPU, Nsight Systems shows each kernel under its "
             "instruction's name: nsys profile --cuda-graph-trace=node"
         )
+
+    def _leaves(self, arguments: Sequence[Any]) -> Sequence[Any]:
+        """The GPU is idle meanwhile, so our own arrays take the shortest way."""
+        shapes = [type(x) is DeviceArray and x.gpu is self._device and x.hlo_shape for x in arguments]
+        if shapes == self._parameters:
+            return arguments
+        return flatten_arguments(self._parameters, arguments, self._checked)
 
     def _checked(self, shape: hlo.Shape, value: Any, what: str) -> Any:
         if (array := on_device(self._device, value, what)) is None:
@@ -135,13 +149,12 @@ class GpuExecutable:
         return array
 
     def _buffers(
-        self, given: list[Any], donate: Collection[int]
+        self, given: Sequence[Any], donate: Collection[int]
     ) -> tuple[list[DeviceArray], list[DeviceArray]]:
         """An aliased output is computed in its argument, so one that must stay as it is gets copied."""
         usable = {
             i: x for i, x in enumerate(given) if isinstance(x, DeviceArray) and not x.address % VECTOR_BYTES
         }
-        owners = [number for number, shape in enumerate(self._parameters) for _ in shape.leaves]
         shared = (
             [[*usable][i] for i in overlapping([x.stand_in() for x in usable.values()])] if donate else []
         )
@@ -149,7 +162,7 @@ class GpuExecutable:
         for leaf, (buffers, shape) in enumerate(zip(self._outputs, self._result.leaves)):
             if (source := self._aliases.get(leaf)) is None:
                 outputs.append(buffers.take())
-            elif source in usable and owners[source] in donate and source not in shared:
+            elif source in usable and self._owners[source] in donate and source not in shared:
                 outputs.append(DeviceArray(self._device, usable[source].address, shape, usable[source].owner))
             else:
                 outputs.append(self._filled(buffers, given[source]))

@@ -72,6 +72,11 @@ define internal void @sim.barrier.cta.sync.aligned.all(i32 %number) alwaysinline
   call i1 (...) @llvm.coro.suspend.retcon.i1()
   ret void
 }}
+define internal float @sim.rsqrt.approx.ftz.f(float %x) alwaysinline {{
+  %root = call float @llvm.sqrt.f32(float %x)
+  %inverse = fdiv float 1.0, %root
+  ret float %inverse
+}}
 define internal i32 @sim.shfl.sync.idx.i32(i32 %mask, i32 %word, i32 %source, i32 %last) alwaysinline {{
   store i32 %word, ptr @sim.word
   store i32 %source, ptr @sim.source
