@@ -8,6 +8,7 @@ from xdsl_hlo.analysis.slots import aligned, workspace
 from xdsl_hlo.dialects import hlo
 
 _NO_STEP = (*FORWARDING, hlo.ParameterOp, hlo.ConstantOp)
+_MANY = 64
 
 
 class Footprint:
@@ -22,7 +23,8 @@ class Footprint:
         self.values = flow.values()
         self.numbers = {value: number for number, value in enumerate(self.values)}
         self.pinned = flow.computation.pinned()
-        self.ops = [op for op in flow.ops if type(op) not in _NO_STEP or op in self.pinned]
+        self.hubs = {op for op in flow.ops if _is_hub(op)} - self.pinned
+        self.ops = [op for op in flow.ops if type(op) not in _NO_STEP or op in self.pinned or op in self.hubs]
         outside = self._stored_outside()
         self._sizes = [0 if value in outside else aligned(value.bytes) for value in self.values]
         nodes = [self._node(op, after) for op, after in zip(self.ops, self._dependencies(effects))]
@@ -93,6 +95,11 @@ class Footprint:
             if safe and (operands := [numbers[v] for v in fitting if safe.issuperset(reads[v])]):
                 node.reuses[numbers[result]] = operands
         return node
+
+
+def _is_hub(op: hlo.Instruction) -> bool:
+    """Without a node for such a tuple, each of its many readers would wait for each of its many items."""
+    return type(op) is hlo.TupleOp and len(op.operands) > _MANY and op.result.uses.get_length() > _MANY
 
 
 def with_operands(ops: Sequence[hlo.Instruction]) -> list[hlo.Instruction]:

@@ -12,13 +12,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import check_compiled
+from helpers import check_compiled, check_pass
 from xdsl.dialects.builtin import ModuleOp
 
+from xdsl_hlo.analysis.footprint import live_peak
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.formats.writer import write
 from xdsl_hlo.lowering.expression import Graph
 from xdsl_hlo.lowering.index import Index
+from xdsl_hlo.passes.memory.remat import Rematerialization
+from xdsl_hlo.passes.memory.scheduler import MemoryScheduler
 from xdsl_hlo.passes.tiling import loops
 from xdsl_hlo.universe import UNIVERSE
 
@@ -76,6 +79,59 @@ def test_a_chain_needs_no_recursion(name):
         ready("chain", name, 750)()
     finally:
         sys.setrecursionlimit(usual)
+
+
+def copied_updates(b, count):
+    x, row, start = b.parameter(0, ROW.with_dim(0, 4)), b.parameter(1, ROW), b.constant(1, hlo.S32)
+    for _ in range(count):
+        x = b(hlo.DynamicUpdateSliceOp, b(hlo.CopyOp, x), row, start, start)
+    return x
+
+
+def shifted_state(b, count):
+    return b.while_loop(
+        lambda b, go, *_: go,
+        lambda b, go, *xs: [b(hlo.NotOp, go), *xs[1:], b(hlo.TanhOp, xs[0])],
+        b.parameter(0, hlo.Shape(hlo.PRED)),
+        *(b.parameter(1 + n, ROW.with_dim(0, 64)) for n in range(count)),
+    )
+
+
+def tuple_taken_apart(b, count):
+    whole = b.tuple([b(hlo.TanhOp, b.parameter(n, ROW)) for n in range(count)])
+    return [b(hlo.SineOp, b(hlo.GetTupleElementOp, whole, index=n)) for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("body", "name"),
+    [
+        (copied_updates, "hlo-remove-unnecessary-copies"),
+        (shifted_state, "hlo-tile"),
+        (shifted_state, "hlo-copy-insertion"),
+        (tuple_taken_apart, "hlo-memory-scheduler"),
+    ],
+)
+def test_work_is_linear_in_a_special_case(body, name):
+    def work(count):
+        b, step = hlo.Builder.new_module(), UNIVERSE.all_passes[name]()()
+        b.finish(body(b, count))
+        return calls(lambda: step.run(b.module))
+
+    assert work(210) < 3.3 * work(70)
+
+
+def test_values_are_recomputed_through_a_wide_tuple():
+    b = hlo.Builder.new_module()
+    xs = [b.parameter(0, ROW.with_dim(0, 16))]
+    for _ in range(70):
+        xs.append(b(hlo.TanhOp, xs[-1]))
+    whole, total = b.tuple(xs), xs[-1]
+    for n in reversed(range(70)):
+        total = b(hlo.AddOp, total, b(hlo.GetTupleElementOp, whole, index=n))
+    b.finish(total)
+    limit = 50 * total.shape.bytes
+    module = check_pass(write(b.module), [MemoryScheduler(), Rematerialization(limit)])
+    assert live_peak(module) <= limit
 
 
 def test_replacing_one_of_many_operands():

@@ -67,7 +67,7 @@ class Cloner:
         flow = self.footprint.flow
         fixed: set[Value | None] = set(flow.results)
         for op in self.footprint.ops:
-            if isinstance(op, BARRIERS + FORWARDING):
+            if isinstance(op, BARRIERS + FORWARDING) and op not in self.footprint.hubs:
                 fixed.update(flow.leaves[op])
             elif isinstance(op, hlo.WhileOp):
                 for user in op.users:
@@ -102,7 +102,7 @@ class _Writer:
         inputs = [op.inputs for op in footprint.ops]
         done: set[int] = set()
         sequence: list[hlo.Instruction] = [p for p in computation.parameters if p not in footprint.pinned]
-        for step in steps:
+        for step in (step for step in steps if footprint.ops[step.node] not in footprint.hubs):
             sequence.append(self._run(step, inputs[step.node], is_first=step.node not in done))
             done.add(step.node)
         computation.root = self._current(computation.root)

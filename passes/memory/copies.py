@@ -4,7 +4,7 @@ Without a schedule, a copy is the last resort. The readers of the old value are 
 the op that overwrites it, by control edges, and only a reader that depends on that op forces a copy.
 """
 
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass
 
 from xdsl_hlo.analysis.dataflow import Dataflow, Flow, Value
@@ -160,25 +160,29 @@ class _Inserter:
         sources = {leaf: leaf_of(build, root, leaf) for leaf in reasons}
         pending = {leaf: flow.results[leaf] for leaf in reasons}
         tenants = {leaf: self._last_in(flow.homes[leaf]) for leaf in reasons if leaf in flow.homes}
+        unread, blocked = Counter(pending.values()), {value: leaf for leaf, value in tenants.items()}
+        ready = deque(leaf for leaf in pending if leaf not in tenants or not unread[tenants[leaf]])
         copies: dict[int, hlo.Instruction] = {}
 
         def copy(leaf: int, reason: str) -> hlo.Instruction:
             made = _copy(build, sources[leaf], value := pending[leaf], reason)
             if value:
                 value.readers.append(made)
+                unread[value] -= 1
+                if not unread[value] and value in blocked:
+                    ready.append(blocked[value])
             return made
 
-        while pending:
-            unread = Counter(pending.values())
-            ready = [leaf for leaf in pending if leaf not in tenants or not unread[tenants[leaf]]]
-            for leaf in ready:
+        for unfinished in reasons:
+            while ready or unfinished in pending:
+                if not ready:
+                    sources[unfinished], pending[unfinished] = copy(unfinished, CYCLE), None
+                    continue
+                leaf = ready.popleft()
                 copies[leaf] = copy(leaf, reasons[leaf])
                 del pending[leaf]
                 if leaf in tenants and self.module.schedule is None:
                     copies[leaf].set(after=[op.id for op in _touching(tenants[leaf])] or None)
-            if not ready:
-                leaf = next(iter(pending))
-                sources[leaf], pending[leaf] = copy(leaf, CYCLE), None
         flow.computation.root = with_leaves(build, root, copies)
         self.replaced += [root, *sources.values()]
 

@@ -1,6 +1,6 @@
 """Offsets for buffers with known lifetimes, such that no two live ones overlap."""
 
-from bisect import bisect
+from bisect import bisect, insort
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -39,32 +39,53 @@ def _packing(lifetimes: Sequence[Lifetime], offsets: list[int]) -> Packing:
     return Packing(max((offset + x.size for offset, x in zip(offsets, lifetimes)), default=0), offsets)
 
 
+class _Holes:
+    """The free stretches below the top of the arena."""
+
+    def __init__(self) -> None:
+        self._by_fit: list[tuple[int, int, int]] = []  # size, minus the step that freed it, and start
+        self._by_start: dict[int, tuple[int, int, int]] = {}
+        self._start_by_end: dict[int, int] = {}
+
+    def add(self, start: int, end: int, step: int) -> None:
+        """Free a stretch, which joins the holes next to it."""
+        if end in self._by_start:
+            end += self._remove(end)[0]
+        start = self.take_before(start)
+        self._by_start[start], self._start_by_end[end] = (end - start, -step, start), start
+        insort(self._by_fit, self._by_start[start])
+
+    def take(self, size: int) -> int | None:
+        """The hole that fits best, and of those the one freed last, which is warm."""
+        if (at := bisect(self._by_fit, (size,))) == len(self._by_fit):
+            return None
+        room, age, start = self._remove(self._by_fit[at][2])
+        if size < room:
+            self.add(start + size, start + room, -age)
+        return start
+
+    def take_before(self, end: int) -> int:
+        """Where the hole that ends here starts, if there is one."""
+        return self._remove(self._start_by_end[end])[2] if end in self._start_by_end else end
+
+    def _remove(self, start: int) -> tuple[int, int, int]:
+        hole = self._by_start.pop(start)
+        del self._start_by_end[start + hole[0]], self._by_fit[bisect(self._by_fit, hole) - 1]
+        return hole
+
+
 def _in_time_order(lifetimes: Sequence[Lifetime]) -> list[int]:
-    """As a program would: the hole that fits best, and of those the one freed last, which is warm."""
+    """As a program would: in a hole, or else on top."""
     offsets = [0] * len(lifetimes)
     ending = sorted(range(len(lifetimes)), key=lambda number: -lifetimes[number].last)
-    holes: list[tuple[int, int, int]] = []  # start, end, and the step that freed it
-    top = 0
+    holes, top = _Holes(), 0
     for number, lifetime in enumerate(lifetimes):
         while (dead := lifetimes[ending[-1]]).last < lifetime.first:
             start = offsets[ending.pop()]
-            end, at = start + dead.size, bisect(holes, (start,))
-            if at < len(holes) and holes[at][0] == end:
-                end = holes.pop(at)[1]
-            if at and holes[at - 1][1] == start:
-                start = holes.pop(at := at - 1)[0]
-            holes.insert(at, (start, end, dead.last))
-        size = lifetime.size
-        fitting = [
-            (end - start, -step, at) for at, (start, end, step) in enumerate(holes) if end - start >= size
-        ]
-        if fitting:
-            start, end, step = holes.pop(at := min(fitting)[2])
-            if start + size < end:
-                holes.insert(at, (start + size, end, step))
-        else:
-            start = holes.pop()[0] if holes and holes[-1][1] == top else top
-            top = start + size
+            holes.add(start, start + dead.size, dead.last)
+        if (start := holes.take(lifetime.size)) is None:
+            start = holes.take_before(top)
+            top = start + lifetime.size
         offsets[number] = start
     return offsets
 

@@ -63,6 +63,11 @@ class _BodyGraph(TileGraph):
     ):
         self.loop = loop
         super().__init__(loop.body, effects, large, loop_axes)
+        # The slots whose cut an instruction's axis may decide.
+        self._slots: dict[hlo.Instruction, list[int]] = {}
+        for slot in range(len(loop.nexts)):
+            for edge in (edge for value in self._ends(slot) for edge in self.through(value, None)):
+                self._slots.setdefault(edge.source, []).append(slot)
 
     def _axes(self, op: hlo.Instruction) -> list[hlo.Axis]:
         if self.loop.slot(op) is None:
@@ -72,30 +77,31 @@ class _BodyGraph(TileGraph):
     def _is_cheap(self, op: hlo.Instruction, axis: hlo.Axis) -> bool:
         return True
 
-    def _dims(self, axes: Axes) -> list[int | None]:
+    def _ends(self, slot: int) -> list[hlo.Instruction]:
+        return [self.loop.nexts[slot], *self.loop.reads.get(slot, ())]
+
+    def _dim(self, slot: int, axes: Axes) -> int | None:
         """A slot is cut as its read is, or else as its next value is."""
-        dims: list[int | None] = []
-        for slot, value in enumerate(self.loop.nexts):
-            found = [axes[read].result for read in self.loop.reads.get(slot, ()) if read in axes]
-            found += [
-                d for d in range(value.shape.rank) if any(edge.fits(axes) for edge in self.through(value, d))
-            ]
-            dims.append(found[0] if found else None)
-        return dims
+        value, *reads = self._ends(slot)
+        found = [axes[read].result for read in reads if read in axes]
+        found += [d for d in range(value.shape.rank) if any(x.fits(axes) for x in self.through(value, d))]
+        return found[0] if found else None
 
     def follow(self, read: hlo.Instruction, axis: hlo.Axis) -> Axes:
         """Spread an axis through the body, and from each trip to the next."""
         axes: Axes = {}
         seeds = [(read, axis)]
         while seeds:
+            slots: set[int] = set()
             for op, axis in seeds:
                 if op not in axes:
-                    axes.update(spread(self, op, axis, lambda other: other not in axes))
+                    axes.update(reached := spread(self, op, axis, lambda other: other not in axes))
+                    slots.update(slot for other in reached for slot in self._slots.get(other, ()))
             ends = [
                 edge
-                for slot, dim in enumerate(self._dims(axes))
-                for value in (self.loop.nexts[slot], *self.loop.reads.get(slot, ()))
-                for edge in self.through(value, dim)
+                for slot in sorted(slots)
+                for value in self._ends(slot)
+                for edge in self.through(value, self._dim(slot, axes))
                 if edge.source not in axes
             ]
             found = [(edge.source, self.axis_along(edge.source, edge.dim)) for edge in ends]
@@ -104,7 +110,7 @@ class _BodyGraph(TileGraph):
 
     def checked(self, axes: Axes) -> list[LoopAxis]:
         """The loop's axis, if no slice of the state depends on another."""
-        loop, dims = self.loop, self._dims(axes)
+        loop, dims = self.loop, [self._dim(slot, axes) for slot in range(len(self.loop.nexts))]
         sums = {
             slot: op for slot, dim in enumerate(dims) if dim is None and (op := self._sum_into(slot, axes))
         }
