@@ -1,7 +1,8 @@
 """What planners and back ends know about the machine."""
 
 import os
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Container
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cache
 
@@ -10,6 +11,15 @@ from xdsl_hlo.dialects import hlo
 # The GPU architectures that code can be made for, and the version of PTX that each gets.
 PTX_VERSIONS = {75: 81, 80: 81, 86: 81, 89: 81, 90: 81, 100: 87, 120: 87}
 DEFAULT_SM = 80
+MAX_THREADS = 1024
+# What a target may state. Kernels are shaped by these numbers, so others could not be compiled.
+_ALLOWED: dict[str, tuple[Container[int], str]] = {
+    "threads": (range(1, MAX_THREADS + 1), f"a positive number up to {MAX_THREADS}"),
+    "vector_bytes": ([2**n for n in range(2, 8)], "a power of two from 4 to 128"),
+    "vector_registers": (range(8, 65), "a number from 8 to 64"),
+    "cache_bytes": (range(1, 2**50 + 1), "a positive number up to 2^50"),
+    "sm": ([0, *PTX_VERSIONS], f"one of {list(PTX_VERSIONS)}"),
+}
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,11 @@ class Target:
     cache_bytes: int = 512 * 1024  # the largest cache that a core has to itself
     sm: int = 0  # a GPU's compute capability, such as 80; 0 for a CPU
 
+    def __post_init__(self) -> None:
+        for name, (values, description) in _ALLOWED.items():
+            if not isinstance(value := getattr(self, name), int) or value not in values:
+                raise hlo.HloError(f"{name} must be {description}, not {value!r}")
+
     @staticmethod
     def of(module: hlo.HloModuleOp) -> "Target":
         """The target that a module was planned for, or else this machine."""
@@ -28,8 +43,8 @@ class Target:
         stated = dict(module.target.data)
         names = [field.name for field in fields(Target) if field.default or field.name in stated]
         for name in names:
-            if not stated.get(name, "").isdecimal() or int(stated[name]) < 1:
-                raise hlo.HloError(f"the module's target needs a positive {name}")
+            if not re.fullmatch(r"[0-9]{1,19}", stated.get(name, "")):
+                raise hlo.HloError(f"the module's target needs a number for {name}")
         return Target(**{name: int(stated[name]) for name in names})
 
     def write(self, module: hlo.HloModuleOp) -> None:
@@ -60,7 +75,7 @@ def _host_core() -> Target:
 def host() -> Target:
     """This machine, with as many threads as the process may use CPUs."""
     threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return replace(_host_core(), threads=threads)
+    return replace(_host_core(), threads=min(threads, MAX_THREADS))
 
 
 def gpu(sm: int) -> Target:

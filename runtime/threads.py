@@ -6,10 +6,9 @@ import os
 
 from llvmlite import ir
 
+from xdsl_hlo.analysis.target import MAX_THREADS
 from xdsl_hlo.lowering.cpu import threads as code
 from xdsl_hlo.runtime.native import NativeCode
-
-MAX_THREADS = 1024
 
 
 class Pool:

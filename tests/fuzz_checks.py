@@ -59,7 +59,9 @@ def assert_same(results, wanted, case):
 
 
 def random_target(rng):
-    return Target(rng.randint(1, 4), rng.choice([16, 32, 64]), rng.choice([16, 32]), rng.choice([256, 2**20]))
+    return Target(
+        rng.randint(1, 4), rng.choice([16, 32, 64]), rng.choice([8, 16, 32]), rng.choice([256, 2**20])
+    )
 
 
 def check_module(case):

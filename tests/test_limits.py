@@ -1,8 +1,10 @@
 """Modules past the stated limits are refused before any long work. tests/test_formats.py has the reader's."""
 
 import pytest
+from helpers import parse
 
 import xdsl_hlo
+from xdsl_hlo.dialects import hlo
 from xdsl_hlo.formats import reader
 from xdsl_hlo.tools import hlo_opt, hlo_run
 
@@ -63,3 +65,15 @@ def test_a_huge_file_is_not_loaded(command, tmp_path):
         file.truncate(2**40)  # a hole, which takes no room
     with pytest.raises(SystemExit, match=r"huge\.hlo:1:1: the text is over the limit of 2 GiB"):
         command.main([file.name])
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("threads", 1025), ("vector_bytes", 2**31), ("vector_bytes", 24), ("vector_registers", 1), ("sm", 7)],
+)
+def test_a_machine_that_no_kernel_could_be_shaped_for(key, value):
+    stated = {"threads": 1, "vector_bytes": 16, "vector_registers": 16, "cache_bytes": 4096, key: value}
+    module = parse("e { x = f32[] parameter(0) }")
+    module.target = hlo.PairsAttr(tuple((name, str(number)) for name, number in stated.items()))
+    with pytest.raises(xdsl_hlo.HloError, match=f"{key} must be .*, not {value}"):
+        xdsl_hlo.compile(module)
