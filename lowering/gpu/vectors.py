@@ -43,9 +43,9 @@ def _common_factor(index: Index) -> int:
     return math.gcd(index.constant, *index.terms.values())
 
 
-def _alignment(element: hlo.Element, first: Index) -> int:
-    """The bytes to which the element at this index is certainly aligned."""
-    return math.gcd(VECTOR_BYTES, _common_factor(first) * element.bytes)
+def _alignment(element: hlo.Element, first: Index, lanes: int) -> int:
+    """The bytes to which an access is certainly aligned. At index 0 its buffer may be no larger than it."""
+    return math.gcd(VECTOR_BYTES, (_common_factor(first) or lanes) * element.bytes)
 
 
 class GpuNest(Nest):
@@ -87,7 +87,7 @@ class GpuNest(Nest):
         if lane and address.stride(lane) != 1:
             return self._gather(base, element, self.index(address))
         first, lanes = (address.without(lane), lane.size) if lane else (address, 1)
-        type, align = emit.vector_of(emit.memory_type(element), lanes), _alignment(element, first)
+        type, align = emit.vector_of(emit.memory_type(element), lanes), _alignment(element, first, lanes)
         return emit.from_memory(
             self.b, self.b.load(self.pointer(base, element, first), typ=type, align=align), element
         )
@@ -102,4 +102,4 @@ class GpuNest(Nest):
                 emit.store(b, emit.shuffle(b, value, [i]), pointer, element)
         else:
             pointer = self.pointer(base, element, first)
-            b.store(emit.to_memory(b, value, element), pointer, align=_alignment(element, first))
+            b.store(emit.to_memory(b, value, element), pointer, align=_alignment(element, first, lanes))
