@@ -109,6 +109,13 @@ def _rule(op: object) -> Rule | None:
     return _RULES.get(type(op))
 
 
+def _drop_unused(body: hlo.ComputationOp) -> None:
+    """A rule may not need all the operands, and a fusion may hold nothing that is unused."""
+    for op in reversed(body.instructions):
+        if not op.result.uses and not isinstance(op, hlo.ParameterOp):
+            hlo.erase(op)
+
+
 def in_standard_ops(module: hlo.HloModuleOp) -> hlo.HloModuleOp:
     """The module itself, or a copy of it with the ops that XLA lacks written out."""
     if not any(_rule(op) for computation in module.all_computations() for op in computation.block.ops):
@@ -122,6 +129,8 @@ def in_standard_ops(module: hlo.HloModuleOp) -> hlo.HloModuleOp:
                 new = rule(hlo.Builder.before(op), op)
                 new.after, new.slots = op.after, op.slots
                 hlo.replace(op, new)
+        if isinstance(computation.parent_op(), hlo.FusionOp):
+            _drop_unused(computation)
     if module.schedule is not None:
         hlo.write_schedule(module)
     return module

@@ -7,6 +7,7 @@ from helpers import check_compiled, check_pass
 import xdsl_hlo
 from xdsl_hlo.analysis.kernels import panel_elements
 from xdsl_hlo.dialects import hlo
+from xdsl_hlo.formats.writer import write
 from xdsl_hlo.lowering.cpu import contraction
 from xdsl_hlo.lowering.cpu.program import MAX_BLOCK, emit_program
 from xdsl_hlo.passes.fusion.scratch import ReserveScratch
@@ -103,3 +104,15 @@ def test_a_fusion_that_is_no_kernel_is_refused(body, cause):
         ReserveScratch().run(module)
         plan_memory(module)
         emit_program(module)
+
+
+def test_a_gpu_kernel_claims_no_more_alignment_than_a_small_constant_has():
+    text = "e { ROOT t = tuple(s8[2] constant({1, 0}), s8[2] constant({2, 3}), s8[2] constant({4, 5})) }"
+    check_compiled(text, target="cuda-sim")
+
+
+def test_a_fusion_that_pads_a_scalar_can_be_written_and_read():
+    def padded(b, x):
+        return b.fusion(lambda b, x: b(hlo.PadOp, x, b.constant(0, hlo.S32), padding=[]), x)
+
+    assert xdsl_hlo.evaluate(write(built(padded, s32())), np.int32(7)) == 7
