@@ -12,7 +12,7 @@ import numpy as np
 from helpers import arguments_for, parse
 from memory_programs import random_program
 from op_cases import Cases
-from random_graphs import MAKERS, TRANSPOSES, Generator, random_module
+from random_graphs import MAKERS, MOVES, TRANSPOSES, Generator, random_module
 from random_layers import random_network
 from random_training import random_training_step
 
@@ -76,9 +76,23 @@ def from_algebra(seed, rng):
     return module, arguments, [{}] * len(module.entry.root.inputs), True
 
 
+def from_moves(seed, rng):
+    with mock.patch.object(Generator, "most_elements", 3000):
+        module, arguments = random_module(seed, MOVES, 12, LENGTHS)
+    # XLA packs 4-bit integers, and has no kernels for some moves of them.
+    has_nibbles = any(
+        leaf.element.bits == 4
+        for op in module.walk()
+        if isinstance(op, hlo.Instruction)
+        for leaf in op.any_shape.leaves
+    )
+    return module, arguments, [{"scale": 0}] * len(module.entry.root.inputs), not has_nibbles
+
+
 def from_layers(seed, rng):
-    module, arguments = random_network(seed, rng.randint(4, 12))
-    return module, arguments, [{}] * len(module.entry.root.inputs), True
+    element, long = rng.choice([hlo.S32, hlo.S32, hlo.S64, hlo.F32, hlo.F32, hlo.F64]), rng.random() < 0.25
+    module, arguments = random_network(seed, rng.randint(3, 7 if long else 10), element, long)
+    return module, arguments, [{"scale": 0}] * len(module.entry.root.inputs), True
 
 
 def from_buffers(seed, rng):
@@ -92,7 +106,7 @@ def from_jax(seed, rng):
     return module, arguments, [{"scale": 100}] * len(module.entry.root.inputs), True
 
 
-SOURCES = {from_a_family: 8, from_algebra: 5, from_layers: 4, from_buffers: 2, from_jax: 1}
+SOURCES = {from_a_family: 7, from_algebra: 5, from_moves: 3, from_layers: 4, from_buffers: 2, from_jax: 1}
 
 
 def random_case(seed):

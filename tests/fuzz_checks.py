@@ -1,6 +1,7 @@
 """What tests/fuzz.py asks of a module. Each check yields the name of a stage before it starts on it."""
 
 import contextlib
+import functools
 import random
 from unittest import mock
 
@@ -30,6 +31,7 @@ PASSES = sorted(
 REQUIRED_OPTIONS = {"hlo-rematerialization": {"memory_limit": 1024}}
 # Tiles at every level multiply a module's size, so one that is longer would take seconds.
 MOST_LINES_TO_TILE = 200
+MOST_ELEMENTS_TO_SIMULATE = 50_000
 # A crash or an error in this stage is XLA's own.
 XLA_RUNS = "running XLA"
 
@@ -70,6 +72,7 @@ def check_module(case):
     limit = 1 - rng.random() ** 2 if rng.random() < 0.3 else None
     is_large, at_end, donates, on_gpu, has_gaps = (rng.random() < p for p in (0.6, 0.7, 0.5, 0.2, 0.5))
     is_large &= case.text.count("\n") < MOST_LINES_TO_TILE
+    on_gpu &= sum(x.size for x in case.arguments) < MOST_ELEMENTS_TO_SIMULATE
     yield "evaluating"
     wanted, original = evaluated(module, case.arguments), module.clone()
     yield "printing"
@@ -101,12 +104,21 @@ def check_module(case):
         observed(call_guarded, executable, *case.arguments, at_end=at_end, donate=donate), wanted, case
     )
     if case.xla:
-        original.aliases = None
-        text = write(original)
-        yield XLA_RUNS
-        results = run_xla(text, *case.arguments, shape=original.entry.root.any_shape)
-        yield "comparing with XLA"
-        assert_same((*results, ()), wanted, case)
+        yield from _check_xla(original, case, wanted)
+
+
+def _check_xla(module, case, wanted):
+    """XLA's simplifier has faults of its own, such as dropping the clamp of a dynamic slice."""
+    module.aliases = None
+    run = functools.partial(run_xla, write(module), *case.arguments, shape=module.entry.root.any_shape)
+    yield XLA_RUNS
+    with contextlib.suppress(AssertionError):
+        assert_same((*run(), ()), wanted, case)
+        yield "XLA agrees"
+        return
+    results = run(without="algsimp")
+    yield "XLA differs, and is tried without its simplifier"
+    assert_same((*results, ()), wanted, case)
 
 
 def _after(name, module, text):

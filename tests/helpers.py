@@ -37,17 +37,20 @@ def hlo_of(function, *arguments, optimized=False):
     return lowered.compile().as_text() if optimized else lowered.as_text("hlo")
 
 
-def run_xla(text, *arrays, shape=None):
-    """Run HLO text under XLA. The parameters must be arrays. `shape` is the result's, if it is known."""
+def run_xla(text, *arrays, shape=None, without=""):
+    """Run HLO text under XLA. The parameters must be arrays.
+
+    `shape` is the result's, if it is known. `without` names passes of XLA to skip.
+    """
     import jax
 
     with jax.enable_x64():
-        results = _compile_with_xla(text).execute([jax.device_put(np.asarray(x)) for x in arrays])
+        results = _compile_with_xla(text, without).execute([jax.device_put(np.asarray(x)) for x in arrays])
         return unflatten(shape or parse(text).entry.root.any_shape, [np.array(x) for x in results])
 
 
 @functools.lru_cache(maxsize=8)
-def _compile_with_xla(text):
+def _compile_with_xla(text, without=""):
     import jax
     from jaxlib import _hlo, _jax
 
@@ -55,7 +58,9 @@ def _compile_with_xla(text):
     proto = _hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
     stablehlo = _jax.mlir.hlo_to_stablehlo(proto)
     options = _jax.CompileOptions()
-    options.executable_build_options.debug_options.xla_backend_optimization_level = 0  # to compile sooner
+    debug = options.executable_build_options.debug_options
+    debug.xla_backend_optimization_level = 0  # to compile sooner
+    debug.xla_disable_hlo_passes = without
     return device.client.compile_and_load(stablehlo, _jax.DeviceList((device,)), options)
 
 

@@ -19,6 +19,8 @@ VALUES = {
     hlo.S64: [0, 1, -1, 2**40 + 3, -(2**63)],
     hlo.PRED: [False, True],
 }
+# Every type holds these, so they survive any conversion.
+SMALL = [0, 1, 2, 3]
 UNARY = [hlo.NegateOp, hlo.NegateOp, hlo.AbsOp, hlo.NotOp]
 BINARY = [*hlo.COMBINERS.values(), hlo.AddOp, hlo.SubtractOp, hlo.ShiftLeftOp, hlo.ShiftRightLogicalOp]
 
@@ -30,13 +32,25 @@ class Generator:
     def __init__(self, rng, b, values, depth=0):
         self.rng, self.b, self.values, self.depth = rng, b, list(values), depth
 
+    def inside(self, b, values):
+        """A generator that has filled the body of a loop."""
+        inner = type(self)(self.rng, b, values, self.depth + 1)
+        inner.grow(self.rng.randint(2, 8), self.in_loops())
+        return inner
+
+    def in_loops(self):
+        return MAKERS
+
     def grow(self, count, makers):
         for _ in range(count):
             x = self.rng.choice(self.values[-self.rng.choice([1, 1, 3, 100]) :])
-            result = getattr(self, self.rng.choice(makers))(x)
+            result = self.made(self.rng.choice(makers), x)
             sizes = range(self.fewest_elements, self.most_elements + 1)
             if result is not None and result.shape.size in sizes and result.shape.rank <= 5:
                 self.values.append(result)
+
+    def made(self, maker, x):
+        return getattr(self, maker)(x)
 
     def subset(self, items):
         return [item for item in items if self.rng.random() < 0.5]
@@ -52,7 +66,7 @@ class Generator:
         if same and choice < 0.55:
             return rng.choice(same)
         if choice < 0.75 or not shape.dims:
-            return b.full(shape, rng.choice(VALUES[shape.element]))
+            return b.full(shape, rng.choice(VALUES.get(shape.element, SMALL)))
         if choice < 0.8 and shape.element is not hlo.PRED:
             return b.iota(shape.dims, rng.randrange(shape.rank), shape.element)
         if choice < 0.9:
@@ -236,8 +250,7 @@ class Generator:
         state = body.parameter(0, init.any_shape)
         i, inner, stack = (body.item(state, n) for n in range(3))
         reads = [body.item(inner, n) for n in range(len(carried))]
-        inside = Generator(rng, body, [i, *reads], self.depth + 1)
-        inside.grow(rng.randint(2, 8), MAKERS)
+        inside = self.inside(body, [i, *reads])
         nexts = [rng.choice([read, inside.fitted(read.shape), inside.next_value(read)]) for read in reads]
         row = body.reshape(inside.fitted(x.shape), (1, *x.shape.dims))
         j = body(hlo.SubtractOp if down else hlo.AddOp, i, body.constant(1, hlo.S32))
@@ -255,9 +268,26 @@ class Generator:
     def next_value(self, read):
         order = self.shuffled(range(read.shape.rank))
         turned = self.b.transpose(read, order)
-        return self.b.transpose(
-            self.b(hlo.MaximumOp, turned, self.like(turned.shape)), np.argsort(order).tolist()
-        )
+        return self.b.transpose(self.merged(turned), np.argsort(order).tolist())
+
+    def merged(self, x):
+        return self.b(hlo.MaximumOp, x, self.like(x.shape))
+
+
+class Mover(Generator):
+    """Moves, selects and converts values of every type. Nothing is summed, so no order matters."""
+
+    def in_loops(self):
+        return MOVES
+
+    def select(self, x):
+        test = self.b.compare(x, self.rng.choice(["EQ", "NE"]), self.like(x.shape))
+        return self.b(hlo.SelectOp, test, self.like(x.shape), x)
+
+    merged = select
+
+    def convert(self, x):
+        return self.b.convert(x, self.rng.choice(ELEMENTS))
 
 
 ALGEBRA = [
@@ -267,11 +297,18 @@ ALGEBRA = [
     *["gather", "scatter", "running", "dot"],
 ]
 MAKERS = [*ALGEBRA, "loop"]
+MOVES = [
+    *["convert", "convert", "select", "broadcast", "reshape", "transpose", "reverse", "slice", "pad"] * 2,
+    *["split_and_join", "dynamic_slice", "update", "gather"] * 2,
+    "loop",
+]
+ELEMENTS = [element for element in hlo.ELEMENTS.values() if element is not hlo.TOKEN]
 TRANSPOSES = [*["transpose", "binary", "unary"] * 3, "select", "reduce", "dot", "broadcast", "loop"]
 
 
 def random_array(rng, shape):
-    return np.array(rng.choices(VALUES[shape.element], k=shape.size), shape.element.dtype).reshape(shape.dims)
+    values = rng.choices(VALUES.get(shape.element, SMALL), k=shape.size)
+    return np.array(values, shape.element.dtype).reshape(shape.dims)
 
 
 def random_module(seed, makers=MAKERS, size=25, lengths=(1, 2, 3, 4)):
@@ -280,11 +317,12 @@ def random_module(seed, makers=MAKERS, size=25, lengths=(1, 2, 3, 4)):
     b = hlo.Builder(hlo.HloModuleOp.make("m"), hlo.ComputationOp.make("main"))
     b.module.body.block.add_op(b.computation)
     ModuleOp([b.module])
-    elements = [hlo.S32, *rng.choices([hlo.F64, hlo.F64, *VALUES], k=2)]
+    kind, choices = (Mover, ELEMENTS) if makers is MOVES else (Generator, [hlo.F64, hlo.F64, *VALUES])
+    elements = [hlo.S32, *rng.choices(choices, k=2)]
     shapes = [
         hlo.Shape(e, tuple(rng.choices(lengths, k=i and rng.randint(1, 3)))) for i, e in enumerate(elements)
     ]
-    generator = Generator(rng, b, [b.parameter(number, shape) for number, shape in enumerate(shapes)])
+    generator = kind(rng, b, [b.parameter(number, shape) for number, shape in enumerate(shapes)])
     generator.grow(size, makers)
     b.finish(b.tuple([x for x in generator.values if not x.users or rng.random() < 0.1]))
     return b.module, [random_array(rng, shape) for shape in shapes]

@@ -1,6 +1,7 @@
 """Seeded random modules shaped like networks: long chains over a few sizes, which the tiler can follow.
 
-The arrays are integers, whose sums wrap around and so are exact in any order.
+The arrays are integers, whose sums wrap around, or floats that are kept small and whole. Either way
+a sum is exact in any order.
 """
 
 import random
@@ -17,16 +18,31 @@ LAYERS = [
     *["transpose", "reduce", "reverse", "update", "running", "select", "pad", "slice", "broadcast"],
 ]
 
+GROWING = {"mix", "dense", "gram", "normalize", "convolve", "pool", "segment_sum", "reduce", "running"}
+# Larger arrays are computed, since their text would be slow to read.
+LARGEST_CONSTANT = 2000
+
 
 class Layers(Generator):
     fewest_elements, most_elements = 1, 12000
 
-    def __init__(self, rng, b, values, lengths, depth=0):
+    def __init__(self, rng, b, values, lengths, element, depth=0):
         super().__init__(rng, b, values, depth)
-        self.lengths = lengths
+        self.lengths, self.element = lengths, element
+        self.most_elements = max(self.most_elements, min(max(lengths) ** 2, 300_000))
+
+    def made(self, maker, x):
+        y = super().made(maker, x)
+        return self.small(y) if y and maker in GROWING else y
+
+    def small(self, x):
+        if x.shape.element.is_integer:
+            return x
+        whole = self.b.convert(x, hlo.S32)
+        return self.b.convert(self.b(hlo.AndOp, whole, self.b.full(whole.shape, 7)), x.shape.element)
 
     def inside(self, b, values):
-        inner = Layers(self.rng, b, values, self.lengths, self.depth + 1)
+        inner = Layers(self.rng, b, values, self.lengths, self.element, self.depth + 1)
         inner.grow(self.rng.randint(1, 5), LAYERS)
         return inner
 
@@ -34,10 +50,16 @@ class Layers(Generator):
         same = [x for x in self.values if x.shape == shape]
         if same and self.rng.random() < 0.8:
             return self.rng.choice(same)
-        return self.b.constant(_numbers(self.rng, shape))
+        if shape.size <= LARGEST_CONSTANT:
+            return self.b.constant(_numbers(self.rng, shape))
+        b, places = self.b, self.b.reshape(self.b.iota([shape.size], 0), shape.dims)
+        modulus = b.full(places.shape, self.rng.choice([251, 509, 1021]))
+        return self.small(
+            b.convert(b(hlo.RemainderOp, b(hlo.MultiplyOp, places, places), modulus), shape.element)
+        )
 
-    def array(self, *dims):
-        return self.like(hlo.Shape(hlo.S32, dims))
+    def array(self, *dims, element=None):
+        return self.like(hlo.Shape(element or self.element, dims))
 
     def spread(self, y, x):
         """`y` summed and repeated to the shape of `x`, keeping the dimensions that they share."""
@@ -46,17 +68,17 @@ class Layers(Generator):
             free = [i for i, other in enumerate(x.shape.dims) if other == size and i not in placed.values()]
             placed |= {d: free[0]} if free else {}
         y = self.b.reduce(y, [d for d in range(y.shape.rank) if d not in placed])
-        return self.b.broadcast(y, x.shape.dims, placed.values())
+        return self.b.broadcast(self.b.convert(self.small(y), x.shape.element), x.shape.dims, placed.values())
 
     def mix(self, x):
-        kind = self.rng.choice([hlo.AddOp, hlo.AddOp, hlo.SubtractOp, hlo.XorOp, hlo.MultiplyOp])
+        kind = self.rng.choice([hlo.AddOp, hlo.AddOp, hlo.SubtractOp, hlo.MaximumOp, hlo.MultiplyOp])
         return self.b(kind, x, self.spread(self.rng.choice(self.values), x))
 
     def normalize(self, x):
         return self.b(hlo.SubtractOp, x, self.spread(self.reduce(x), x))
 
     def narrow(self, x):
-        return self.b.convert(self.b.convert(x, self.rng.choice([hlo.S8, hlo.U8, hlo.S16])), hlo.S32)
+        return self.b.convert(self.b.convert(x, self.rng.choice([hlo.S8, hlo.U8, hlo.S16])), self.element)
 
     def dense(self, x):
         if not x.shape.dims:
@@ -92,13 +114,12 @@ class Layers(Generator):
 
     def pool(self, x):
         window = [self.window() if self.rng.random() < 0.4 else hlo.WindowDim(1) for _ in x.shape.dims]
-        zero, add = self.b.constant(0, hlo.S32), self.b.combiner(hlo.AddOp, hlo.S32)
+        zero, add = self.b.constant(0, self.element), self.b.combiner(hlo.AddOp, self.element)
         return self.b(hlo.ReduceWindowOp, x, zero, window=window, to_apply=add)
 
     def rows(self, count, length):
-        return self.b(
-            hlo.RemainderOp, self.array(count), self.b.full(hlo.Shape(hlo.S32, (count,)), length + 1)
-        )
+        numbers = self.array(count, element=hlo.S32)
+        return self.b(hlo.RemainderOp, numbers, self.b.full(numbers.shape, length + 1))
 
     def lookup(self, x):
         if not x.shape.dims:
@@ -120,7 +141,7 @@ class Layers(Generator):
     def sort(self, x):
         if not x.shape.dims:
             return None
-        b, scalars = self.b, [hlo.Shape(hlo.S32)] * 4
+        b, scalars = self.b, [hlo.Shape(self.element)] * 4
         less = b.subcomputation("less", lambda b, p, q, *_: b.compare(p, "LT", q), *scalars)
         options = {"dimensions": [self.rng.randrange(x.shape.rank)], "is_stable": True}
         keys, payload = b.items(
@@ -141,14 +162,14 @@ class Layers(Generator):
             return None
         d, dims = self.rng.randrange(x.shape.rank - 1), x.shape.dims
         self.values.append(self.b.reshape(x, (*dims[:d], dims[d] * dims[d + 1], *dims[d + 2 :])))
-        return self.b.reshape(self.normalize(self.values[-1]), dims)
+        return self.b.reshape(self.made("normalize", self.values[-1]), dims)
 
     def branch(self, x):
         def side(b, y):
             inner = self.inside(b, [y])
             return inner.spread(inner.values[-1], y)
 
-        return self.b.conditional(self.array(), [side, side], x) if self.depth < 2 else None
+        return self.b.conditional(self.array(element=hlo.S32), [side, side], x) if self.depth < 2 else None
 
     def recurrence(self, x):
         """A loop with a state, a constant, a stack of the states, and a sum over some of their dimensions."""
@@ -157,8 +178,8 @@ class Layers(Generator):
         trips, summed = self.rng.randint(2, 3), self.subset(range(x.shape.rank))
 
         def trip(b, i, state, fixed, stack, total):
-            inner = self.inside(b, [i, fixed, state])
-            following = b(hlo.AddOp, state, inner.spread(inner.values[-1], state))
+            inner = self.inside(b, [b.convert(i, self.element), fixed, state])
+            following = inner.small(b(hlo.AddOp, state, inner.spread(inner.values[-1], state)))
             row = b.reshape(self.rng.choice([state, following]), (1, *x.shape.dims))
             total = b(hlo.AddOp, total, b.reduce(self.rng.choice([state, following]), summed))
             after = b(hlo.AddOp, i, b.constant(1, hlo.S32))
@@ -168,20 +189,30 @@ class Layers(Generator):
         stack = b.broadcast(self.array(), (trips, *x.shape.dims))
         start = b.constant(0, hlo.S32), x, self.rng.choice(self.values), stack, self.array(*kept)
         ends = b.while_loop(lambda b, i, *_: b.compare(i, "LT", b.constant(trips, hlo.S32)), trip, *start)
-        self.values += self.subset(ends[3:])
+        self.values += self.subset([ends[3], self.small(ends[4])])
         return ends[1]
 
 
 def _numbers(rng, shape):
-    return np.random.default_rng(rng.getrandbits(32)).integers(-9, 99, shape.dims).astype(shape.element.dtype)
+    bounds = (-9, 99) if shape.element.is_integer else (0, 8)
+    return (
+        np.random.default_rng(rng.getrandbits(32)).integers(*bounds, shape.dims).astype(shape.element.dtype)
+    )
 
 
-def random_network(seed, size=12):
-    """A module and arguments for it."""
+def random_network(seed, size=12, element=hlo.S32, long=False):
+    """A module and arguments for it. `long` dimensions reach the blocks and threads of real programs."""
     rng, b = random.Random(seed), hlo.Builder.new_module()
     lengths = rng.sample([2, 3, 4, 6, 7, 8, 12, 16, 19, 24, 35], 3)
-    shapes = [hlo.Shape(hlo.S32, tuple(rng.choices(lengths, k=rank))) for rank in (0, 2, rng.randint(2, 3))]
-    layers = Layers(rng, b, [b.parameter(number, shape) for number, shape in enumerate(shapes)], lengths)
+    first = rng.choices(lengths, k=rng.randint(0, 1))
+    if long:
+        lengths[1:] = (rng.choice([2 ** rng.randint(6, 9), rng.randint(40, 540)]) for _ in range(2))
+        first = [size for size in first if size < 5 and max(lengths) < 270]
+    ranks = (), rng.choices(lengths, k=2), (*first, *rng.choices(lengths, k=2))
+    shapes = [hlo.Shape(element, tuple(dims)) for dims in ranks]
+    layers = Layers(
+        rng, b, [b.parameter(number, shape) for number, shape in enumerate(shapes)], lengths, element
+    )
     layers.grow(size, LAYERS)
     b.finish(b.tuple([x for x in layers.values if not x.users or rng.random() < 0.1]))
     return b.module, [_numbers(rng, shape) for shape in shapes]
