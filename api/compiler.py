@@ -42,7 +42,7 @@ def compile(
         raise hlo.HloError(f"unknown target {target!r}; the targets are: {', '.join(TARGETS)}")
     if target != "cpu" and (threads is not None or cache_dir is not None):
         raise hlo.HloError(f"threads and cache_dir are options of the target cpu, not of {target}")
-    with rare_collections():
+    with rare_collections(), hlo.enough_memory("compiling"):
         if target != "cpu":
             return _for_gpu(program, target, memory_limit, custom_calls)
         return Executable(_cpu_image(program, memory_limit, threads, cache_dir), custom_calls)

@@ -15,7 +15,8 @@ Program: TypeAlias = str | bytes | Operation
 
 def parse(text: str | bytes, source: str = "<text>") -> ModuleOp:
     """Read HLO text, StableHLO text or the `hlo` dialect. Errors call the text `source`."""
-    return reader.read(text, source)
+    with hlo.enough_memory(f"reading {source}"):
+        return reader.read(text, source)
 
 
 def private_module(program: Program) -> hlo.HloModuleOp:

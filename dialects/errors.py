@@ -1,5 +1,8 @@
 """The errors that users see."""
 
+from collections.abc import Generator
+from contextlib import contextmanager
+
 from xdsl.ir import Operation
 from xdsl.utils.exceptions import VerifyException
 
@@ -22,3 +25,11 @@ class InvalidOpError(HloError, VerifyException):
     def __init__(self, message: str, op: Operation | None = None):
         super().__init__(message)
         self.op = op
+
+
+@contextmanager
+def enough_memory(task: str) -> Generator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise HloError(f"out of memory while {task}: {error}".removesuffix(": ")) from None

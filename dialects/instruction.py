@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self, cast
 
@@ -240,6 +241,16 @@ class Instruction(IRDLOperation):
     def require(self, condition: object, cause: str) -> None:
         if not condition:
             self.fail(cause)
+
+    @contextmanager
+    def being_rewritten(self) -> Generator[None]:
+        """What stands for an op may pass a limit that the op does not. The error then names the op."""
+        try:
+            yield
+        except InvalidOpError:
+            raise
+        except HloError as error:
+            self.fail(f"cannot be rewritten in simpler ops: {error}")
 
     def arrays(self) -> list[Shape]:
         """The operands' shapes, which must be arrays."""

@@ -145,8 +145,15 @@ def run(kind, seeds, children, seconds):
         for seed in itertools.chain.from_iterable(batches):
             if time.monotonic() > deadline:
                 break
+            if (seed - seeds.start) % max(1000, len(seeds) // 20) == 999:
+                print(f"{time.strftime('%X')}: at {kind.name} {seed}, {len(failed)} failures", flush=True)
             failure = child.failure(check_numbered, (kind.make, kind.check, seed), stages)
-            if failure and failure.stage != XLA_RUNS:
+            if failure and failure.stage == XLA_RUNS:
+                stages["XLA fails"] += 1
+                print(
+                    f"XLA fails on {kind.name} {seed}: {(failure.details or failure.kind).splitlines()[-1][:99]}"
+                )
+            elif failure:
                 failed.append(seed)
                 with reporting:  # the generators are not made for threads
                     report = failure if failure.stage == "generating" else kind.report(child, seed, failure)

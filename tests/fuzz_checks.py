@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import random
 from unittest import mock
 
@@ -124,7 +125,8 @@ def _check_xla(module, case, wanted):
 def _after(name, module, text):
     """A pass may refuse a module that is not ready for it, such as one without a schedule."""
     try:
-        UNIVERSE.all_passes[name]()(**REQUIRED_OPTIONS.get(name, {})).apply(Context(), module.parent_op())
+        with contextlib.redirect_stderr(io.StringIO()):  # rematerialization reports there
+            UNIVERSE.all_passes[name]()(**REQUIRED_OPTIONS.get(name, {})).apply(Context(), module.parent_op())
     except InvalidOpError:
         raise
     except hlo.HloError:

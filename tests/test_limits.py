@@ -1,11 +1,13 @@
 """Modules past the stated limits are refused before any long work. tests/test_formats.py has the reader's."""
 
+import numpy as np
 import pytest
 from helpers import parse
 
 import xdsl_hlo
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.formats import reader
+from xdsl_hlo.passes import pipelines
 from xdsl_hlo.tools import hlo_opt, hlo_run
 
 # Ways for `x` to go through the computation `callee`.
@@ -77,3 +79,32 @@ def test_a_machine_that_no_kernel_could_be_shaped_for(key, value):
     module.target = hlo.PairsAttr(tuple((name, str(number)) for name, number in stated.items()))
     with pytest.raises(xdsl_hlo.HloError, match=f"{key} must be .*, not {value}"):
         xdsl_hlo.compile(module)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (
+            f"x = c64[{2**40}] parameter(0) y = fft(x), fft_type=FFT, fft_length={{{2**40}}}",
+            "limit of 2\\^26",
+        ),
+        (
+            f"x = f32[{2**40}] parameter(0) y = reduce-window(x, z), window={{size={2**39}}}",
+            "2\\^48 elements",
+        ),
+        (
+            f"x = f32[{'2,' * 16}2] parameter(0) y = reduce-window(x, z), window={{size={'1x' * 16}2}}",
+            "rank 34",
+        ),
+    ],
+)
+def test_an_op_whose_simpler_form_passes_a_limit(body, message):
+    add = "add { a = f32[] parameter(0) b = f32[] parameter(1) c = add(a, b) }"
+    with pytest.raises(xdsl_hlo.HloError, match=f"%y: .*{message}"):
+        xdsl_hlo.compile(f"{add} e {{ z = f32[] constant(0) {body}{', to_apply=add' * ('window' in body)} }}")
+
+
+def test_the_compiler_runs_out_of_memory(monkeypatch):
+    monkeypatch.setattr(pipelines, "plan", lambda *_: np.empty(2**60, np.uint8))
+    with pytest.raises(xdsl_hlo.HloError, match="out of memory while compiling"):
+        xdsl_hlo.compile("e { x = f32[] parameter(0) }")

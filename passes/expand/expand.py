@@ -114,7 +114,9 @@ def _expand_computation(
         if op.parent is None or (rule := rule_for(op)) is None:
             continue
         builder, previous = Formulas.at(op), op.prev_op
-        if (result := rule(builder, op)) is None:
+        with op.being_rewritten():
+            result = rule(builder, op)
+        if result is None:
             continue
         if (op.after or op.id in awaited) and result not in _between(previous, op):
             result = builder(hlo.OptBarrierOp, result)  # something has to carry the control edges

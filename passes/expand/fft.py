@@ -11,6 +11,8 @@ from xdsl_hlo.passes.expand.formulas import Formulas, inverse
 
 # The longest transform that is one matrix product.
 MAX_RADIX = 64
+# The roots of unity become constants, and there are about as many as the transform is long.
+MAX_LENGTH = 2**26
 
 
 class Parts(NamedTuple):
@@ -31,6 +33,7 @@ class Parts(NamedTuple):
 
 def fft(b: Formulas, op: hlo.FftOp) -> hlo.Instruction:
     (operand,), kind, lengths = op.inputs, op.fft_type.data, op.fft_length.data
+    op.require(max(lengths) <= MAX_LENGTH, "its length is over the limit of 2^26")
     last, is_inverse = operand.shape.rank - 1, kind.startswith("I")
     x = (
         Parts(operand, b.like(operand, 0))

@@ -33,16 +33,20 @@ class LowerContractions(HloPass):
         expand_module(module, lambda op: rules.get(type(op)))
         for computation in module.computations(hlo.Role.SEQUENTIAL):
             for op in computation.instructions:
-                match op:
-                    case hlo.ConvolutionOp() if not (self.spare_cudnn and suits_cudnn(op)):
-                        hlo.replace(op, _convolution(hlo.Builder.before(op), op))
-                    case hlo.ReduceWindowOp():
-                        hlo.replace(op, _reduce_window(hlo.Builder.before(op), op))
-                    case hlo.DotOp() if not _suits_a_tile(op):
-                        contracting, batch = [*map(op.contracting, (0, 1))], [*map(op.batch, (0, 1))]
-                        hlo.replace(
-                            op, _dot(hlo.Builder.before(op), op.inputs, contracting, batch, op.shape.element)
-                        )
+                if isinstance(op, hlo.Contraction | hlo.ReduceWindowOp):
+                    with op.being_rewritten():
+                        self._lower(op)
+
+    def _lower(self, op: hlo.Instruction) -> None:
+        b = hlo.Builder.before(op)
+        match op:
+            case hlo.ConvolutionOp() if not (self.spare_cudnn and suits_cudnn(op)):
+                hlo.replace(op, _convolution(b, op))
+            case hlo.ReduceWindowOp():
+                hlo.replace(op, _reduce_window(b, op))
+            case hlo.DotOp() if not _suits_a_tile(op):
+                contracting, batch = [*map(op.contracting, (0, 1))], [*map(op.batch, (0, 1))]
+                hlo.replace(op, _dot(b, op.inputs, contracting, batch, op.shape.element))
 
 
 def _unfold(
