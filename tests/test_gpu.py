@@ -325,6 +325,18 @@ done:
             kernels.launch("partly", 2, 0, [count])
 
 
+def test_the_simulator_refuses_a_misaligned_vector():
+    kernels = HostKernels("""
+define ptx_kernel void @"wide"(ptr %"to") {
+  store <2 x i32> zeroinitializer, ptr %"to", align 8
+  ret void
+}""")
+    memory = np.ones(2, np.int64)
+    kernels.launch("wide", 1, 0, [memory.ctypes.data])
+    with pytest.raises(HloError, match="misaligned"):
+        kernels.launch("wide", 1, 0, [memory.ctypes.data + 4])
+
+
 def test_options_that_only_the_cpu_has():
     text = hlo_of(jnp.exp, np.float32(1))
     with pytest.raises(HloError, match="options of the target cpu"):

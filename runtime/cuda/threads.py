@@ -36,8 +36,10 @@ _STATE = {
     "sim.waiting": 4,
     "sim.word": 4,  # what the thread offers in a shuffle, or has received
     "sim.source": 4,
+    "sim.misaligned": 8,
 }
 
+_WIDE_ACCESS = re.compile(r'^ .*, ptr (%"[^"]+"), align (4|8|16)$', re.MULTILINE)
 _INTRINSICS = f"""
 @sim.arguments = external global ptr
 @sim.thread = external global i32
@@ -45,6 +47,7 @@ _INTRINSICS = f"""
 @sim.waiting = external global i32
 @sim.word = external global i32
 @sim.source = external global i32
+@sim.misaligned = external global i64
 declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
 declare ptr @sim.continuation(ptr, i1)
@@ -58,6 +61,14 @@ define internal ptr @sim.allocate(i64 %size) {{
   %rounded = and i64 %padded, -64
   %frame = call ptr @aligned_alloc(i64 64, i64 %rounded)
   ret ptr %frame
+}}
+define internal void @sim.check(ptr %pointer, i64 %alignment) alwaysinline {{
+  %address = ptrtoint ptr %pointer to i64
+  %rest = urem i64 %address, %alignment
+  %before = load i64, ptr @sim.misaligned
+  %after = or i64 %before, %rest
+  store i64 %after, ptr @sim.misaligned
+  ret void
 }}
 define internal i32 @sim.read.ptx.sreg.tid.x() alwaysinline {{
   %thread = load i32, ptr @sim.thread
@@ -115,14 +126,19 @@ class HostKernels:
         kernels: Mapping[str, str] = dict(re.findall(r'define ptx_kernel void @"(\w+)"\((.*)\)', nvvm))
         text = re.sub(r'^declare .*@"llvm\.nvvm\..*$', "", nvvm, flags=re.MULTILINE)
         text = text.replace('@"llvm.nvvm.', '@"sim.').replace("define ptx_kernel", "define internal")
+        # A GPU faults on a misaligned vector, which the host would take.
+        text = _WIDE_ACCESS.sub(r"  call void @sim.check(ptr \1, i64 \2)\n\g<0>", text)
         threads = (_thread_function(name, re.findall(r"(\w+) %", found)) for name, found in kernels.items())
         self._code = NativeCode(_object_code("".join([text, _INTRINSICS, *threads])))
 
     def launch(self, name: str, blocks: int, shared_bytes: int, arguments: Sequence[int]) -> None:
         values, beyond = np.array(arguments, np.uint64), _state()[SHARED_MEMORY][shared_bytes:][:256]
         _state()["sim.arguments"].view(np.uint64)[0], beyond[:] = values.ctypes.data, POISON
+        _state()["sim.misaligned"][:] = 0
         if _scheduler()[0](self._code.address(f"thread.{name}"), blocks, shared_bytes):
             raise hlo.HloError(f"the threads of {name} do not all reach the same barrier or shuffle")
+        if _state()["sim.misaligned"].any():
+            raise hlo.HloError(f"{name} uses a misaligned address")
         if (beyond != POISON).any():
             raise hlo.HloError(f"{name} writes past the end of its shared memory")
 
