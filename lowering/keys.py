@@ -5,7 +5,7 @@ from math import nan
 
 from xdsl_hlo.analysis.sorting import Key
 from xdsl_hlo.dialects import hlo
-from xdsl_hlo.lowering import scalar
+from xdsl_hlo.lowering import emit, scalar
 from xdsl_hlo.lowering.emit import IRBuilder, Value
 from xdsl_hlo.lowering.math.arithmetic import total_order
 from xdsl_hlo.lowering.number import Number, where
@@ -19,6 +19,13 @@ def to_key(b: IRBuilder, value: Value, element: hlo.Element, descending: bool) -
         x = unpack_real(b, value, element).as_signed()
         key = x if element.kind == "signed" else x ^ x.sign_bit
     return ~key if descending else key
+
+
+def from_key(key: Number, element: hlo.Element, descending: bool) -> Value:
+    key = (~key if descending else key).resize(element.bits)
+    if element.kind == "float":
+        return key.b.bitcast(total_order(key).value, emit.value_type(element, key.lanes))
+    return pack(key if element.kind == "signed" else key ^ key.sign_bit, element)
 
 
 def compute_key(b: IRBuilder, key: Key, load: Callable[[int], Value], lanes: int = 1) -> Number:

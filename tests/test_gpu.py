@@ -30,7 +30,7 @@ import xdsl_hlo
 from xdsl_hlo import HloError
 from xdsl_hlo.analysis import gpu
 from xdsl_hlo.analysis.target import Target
-from xdsl_hlo.lowering.gpu import plan
+from xdsl_hlo.lowering.gpu import network, plan
 from xdsl_hlo.lowering.gpu.program import emit_program
 from xdsl_hlo.lowering.gpu.ptx import ptx_of
 from xdsl_hlo.lowering.walk import Place
@@ -166,6 +166,14 @@ def test_wide_tiles(case, target, monkeypatch):
     monkeypatch.setattr(gpu, "MIN_PRODUCTS", 2**60)
     monkeypatch.setattr(gpu, "MIN_WIDE_BLOCKS", 1)
     check_compiled(text_of(case), target=target, scale=4)
+
+
+def test_a_sort_keeps_the_order_of_zeros_and_of_nans(target, monkeypatch):
+    monkeypatch.setattr(network, "MIN_UNROLLED_CHUNKS", 1)
+    x = np.random.default_rng(0).standard_normal((6, 700), np.float32)
+    x[4, ::5], x[4, ::10], x[5, 3::7], x[5, 3::14] = 0.0, -0.0, np.nan, -np.nan
+    want = np.take_along_axis(x, np.argsort(x, kind="stable"), 1)
+    assert xdsl_hlo.compile(hlo_of(jnp.sort, x), target)(x).tobytes() == want.tobytes()
 
 
 def test_tiles_run_in_turn_under_a_limit(target):

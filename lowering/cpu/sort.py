@@ -18,10 +18,8 @@ from xdsl_hlo.lowering import emit, scalar
 from xdsl_hlo.lowering.cpu.kernel import Kernel
 from xdsl_hlo.lowering.cpu.networks import WordSorter
 from xdsl_hlo.lowering.emit import IRBuilder, Value, i64
-from xdsl_hlo.lowering.keys import compute_key, to_key
-from xdsl_hlo.lowering.math.arithmetic import total_order
+from xdsl_hlo.lowering.keys import compute_key, from_key, to_key
 from xdsl_hlo.lowering.number import Number
-from xdsl_hlo.lowering.storage import pack
 
 # From the position of an element in the operands, and a number of lanes, to the keys from there on.
 KeyLoader: TypeAlias = Callable[[Number, int], Number]
@@ -62,13 +60,6 @@ def emit_topk(kernel: Kernel, op: hlo.TopKOp) -> None:
     sorter = _KeySorter(arrays, layout, [load_key])
     with sorter.batches():
         sorter.sort_with_positions(sorter.find_candidates() if layout.columns else None)
-
-
-def _from_key(key: Number, element: hlo.Element, descending: bool) -> Value:
-    key = (~key if descending else key).resize(element.bits)
-    if element.kind == "float":
-        return key.b.bitcast(total_order(key).value, emit.value_type(element, key.lanes))
-    return pack(key if element.kind == "signed" else key ^ key.sign_bit, element)
 
 
 class _Arrays:
@@ -207,7 +198,7 @@ class _KeySorter:
                 key = self.keys[0](row * length + index, lanes)
                 words[start + index] = key
                 x = Number(b, self.arrays.load(0, row * length + index, lanes))
-                differs = x.bits().ne(Number(b, _from_key(key, element, descending)).bits())
+                differs = x.bits().ne(Number(b, from_key(key, element, descending)).bits())
                 failed.set(b.or_(failed.get(), differs.any()))
         return words, b.not_(failed.get())
 
@@ -215,7 +206,7 @@ class _KeySorter:
         words, length = self._sort(words), self.layout.length
         with self._rows(words) as (row, start):
             for index, lanes in _vectors(self.b, length, self.lanes):
-                value = _from_key(words.vector(start + index, lanes), self.arrays.elements[0], descending)
+                value = from_key(words.vector(start + index, lanes), self.arrays.elements[0], descending)
                 self.arrays.store(0, row * length + index, value)
 
     def sort_with_positions(self, candidates: Number | None = None) -> None:

@@ -85,9 +85,15 @@ class Kernel:
         """One thread of the grid for each of `count` tasks."""
         return self.below(self.block * THREADS + self.thread, count)
 
-    def spread(self, count: int):
+    @contextmanager
+    def spread(self, count: int) -> Generator[Index]:
         """A loop over `count` tasks that the block's threads share."""
-        return self.nest.loop(count, self.nest.index(self.thread), i64(count), THREADS)
+        if count % THREADS:
+            with self.nest.loop(count, self.nest.index(self.thread), i64(count), THREADS) as task:
+                yield task
+        else:  # every thread has as many, so LLVM can unroll the loop
+            with self.nest.loop(count // THREADS) as turn:
+                yield turn * THREADS + self.thread
 
     def write(self, writes: Sequence[Write], lanes: int = 1, mask: Value = TRUE) -> None:
         """An output may overwrite an operand, so everything is loaded before anything is stored."""

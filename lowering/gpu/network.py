@@ -6,7 +6,7 @@ of two long never move. In each round a thread takes a few items through several
 The rounds within a chunk run in shared memory in one launch. Each round across chunks is a launch.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -20,8 +20,9 @@ from xdsl_hlo.lowering.index import Index
 from xdsl_hlo.lowering.number import Number, where
 
 CHUNK_BYTES = 32 * 1024
+MIN_UNROLLED_CHUNKS = 128
 
-# The last of an item's values has its position in the low 32 bits, and is all that scratch memory holds.
+# The last of an item's values is all that scratch memory holds. Its low 32 bits are the position, if any.
 Item: TypeAlias = list[Value]
 
 
@@ -46,6 +47,23 @@ class ByKey:
         """A maximum would compare the words a second time."""
         lesser = emit.intrinsic(b, "smin", *low, *high)
         return [lesser], [b.xor(b.xor(*low, *high), lesser)]
+
+
+@dataclass
+class KeysAlone:
+    """An item is just a key, for elements that can be had back from theirs."""
+
+    key: Callable[[Kernel, Index, Index], Number]
+    elements, steps, filler = (hlo.S32,), 3, 2**31 - 1
+
+    def item(self, kernel: Kernel, row: Index, position: Index) -> Item:
+        return [self.key(kernel, row, position).as_signed().resize(32).value]
+
+    def restored(self, kernel: Kernel, row: Index, last: Value, length: int) -> Item:
+        return [last]
+
+    def ordered(self, b: IRBuilder, low: Item, high: Item) -> tuple[Item, Item]:
+        return [emit.intrinsic(b, "smin", *low, *high)], [emit.intrinsic(b, "smax", *low, *high)]
 
 
 @dataclass
@@ -79,7 +97,7 @@ class ByComparator:
         return _exchanged(b, b.and_(is_real, is_wrong), low, high)
 
 
-Order: TypeAlias = ByKey | ByComparator
+Order: TypeAlias = ByKey | KeysAlone | ByComparator
 # Takes a row, a place in it, and the last value of the item that ends up there.
 Finish: TypeAlias = Callable[[Kernel, Index, Index, Value], None]
 
@@ -100,7 +118,7 @@ def _exchanged(b: IRBuilder, condition: Value, x: Item, y: Item) -> tuple[Item, 
 
 def _swizzled(slot: Number) -> Number:
     """A slot's place in shared memory. In every round, neighbouring threads then use different banks."""
-    return slot ^ (slot >> 3 & 15)
+    return slot ^ (slot >> 3 & 31)
 
 
 class Network:
@@ -117,6 +135,7 @@ class Network:
         self.slots = rows * self.width
         fitting = CHUNK_BYTES // power_of_two(sum(x.bytes for x in order.elements))
         self.chunk = max(self.held, min(gpu.SORTED_CHUNK, fitting, power_of_two(self.slots)))
+        self.chunks = ceil_div(self.slots, self.chunk)
 
     def passes(self, finish: Finish | None = None) -> list[Pass]:
         """Without `finish`, the sorted items stay in scratch memory."""
@@ -203,8 +222,12 @@ class Network:
         return kernel
 
     def _within_chunks(self, is_first: bool, finish: Finish | None = None) -> Kernel:
+        kernel = self.new_kernel(self.chunks, int(not is_first))
+        self.sort_chunk(kernel, is_first, finish)
+        return kernel
+
+    def sort_chunk(self, kernel: Kernel, is_first: bool, finish: Finish | None) -> None:
         """All the levels that fit a chunk, or else the last few steps of one, whose count is an argument."""
-        kernel = self.new_kernel(ceil_div(self.slots, self.chunk), int(not is_first))
         b, nest, first = kernel.b, kernel.nest, kernel.block * self.chunk
         arrays = [(kernel.shared(self.chunk * x.bytes), x) for x in self.order.elements]
         with kernel.spread(self.chunk) as own:
@@ -214,35 +237,43 @@ class Network:
             for array, value in zip(arrays, self._or_filler(b, exists, item)):
                 nest.store(*array, at, value)
         kernel.barrier()
-        if is_first:
-            levels = min(self.width, self.chunk).bit_length()
-            with nest.loop(levels + 1, i64(1), i64(levels)) as level:
-                self._rounds(kernel, arrays, nest.index(level), nest.index(level))
-        else:
-            self._rounds(kernel, arrays, i64(64), kernel.numbers[0])
+        for level, top in self._rounds(kernel, is_first):
+            self._shared_round(kernel, arrays, *(Number(b, x).resize(32) for x in (level, top)))
         with kernel.spread(self.chunk) as own:
             row, place, exists = self._locate(kernel, Number(b, nest.index(first + own)))
             last = nest.load(*arrays[-1], self._shared(kernel, _swizzled(Number(b, nest.index(own, I32)))))
             with nest.when(exists):
                 (finish or self._store)(kernel, row, place, last)
-        return kernel
 
     def _shared(self, kernel: Kernel, place: Number) -> Index:
         return kernel.nest.bind(kernel.b.zext(place.value, I64), 0, self.chunk - 1)
 
-    def _rounds(
-        self, kernel: Kernel, arrays: list[tuple[Value, hlo.Element]], merged: Value, count: Value
+    def _rounds(self, kernel: Kernel, is_first: bool) -> Iterator[tuple[Value, Value]]:
+        """The level and the top bit of each round in a chunk. Much work is worth spelling them out."""
+        nest, steps, levels = kernel.nest, self.order.steps, min(self.width, self.chunk).bit_length()
+
+        def descending(level: Value, count: Value) -> Iterator[tuple[Value, Value]]:
+            with nest.loop(64, i64(0), count, steps) as done:
+                yield level, kernel.b.sub(count, nest.index(done + 1))
+
+        if not is_first:
+            yield from descending(i64(64), kernel.numbers[0])
+        elif steps > 1 and self.chunks >= MIN_UNROLLED_CHUNKS:
+            for level in range(1, levels):
+                yield from ((i64(level), i64(top)) for top in range(level - 1, -1, -steps))
+        else:
+            with nest.loop(levels + 1, i64(1), i64(levels)) as level:
+                yield from descending(nest.index(level), nest.index(level))
+
+    def _shared_round(
+        self, kernel: Kernel, arrays: list[tuple[Value, hlo.Element]], level: Number, top: Number
     ) -> None:
-        """The last `count` steps of the level `merged`."""
         b, nest = kernel.b, kernel.nest
-        with nest.loop(64, i64(0), count, self.order.steps) as done:
-            level, steps, taken = (Number(b, x).resize(32) for x in (merged, count, nest.index(done)))
-            top = steps - taken - 1
-            with kernel.spread(self.chunk // self.held) as task:
-                slots = self._slots(Number(b, nest.index(task, I32)), level, top, _swizzled)
-                places = [self._shared(kernel, slot) for slot in slots]
-                items = [[nest.load(*array, place) for array in arrays] for place in places]
-                for place, item in zip(places, self._round(b, items, level, top)):
-                    for array, value in zip(arrays, item):
-                        nest.store(*array, place, value)
-            kernel.barrier()
+        with kernel.spread(self.chunk // self.held) as task:
+            slots = self._slots(Number(b, nest.index(task, I32)), level, top, _swizzled)
+            places = [self._shared(kernel, slot) for slot in slots]
+            items = [[nest.load(*array, place) for array in arrays] for place in places]
+            for place, item in zip(places, self._round(b, items, level, top)):
+                for array, value in zip(arrays, item):
+                    nest.store(*array, place, value)
+        kernel.barrier()

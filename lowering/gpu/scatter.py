@@ -45,6 +45,7 @@ class _Scatter:
         self.slices, self.width = (math.prod(self.dims[d] for d in group) for group in self.groups)
         self.updates = op.inputs[op.count + 1 :]
         self.nowhere = op.inputs[0].shape.size  # the destination of slices that do not fit, which sorts last
+        self.order = (ByKey if self.nowhere < 2**31 else by_long_key)(self._key)
 
     def _position(self, slice: Index, column: Index) -> Position:
         position: dict[int, Index] = {}
@@ -110,8 +111,7 @@ class _Scatter:
 
     def by_destination(self, new_kernel: NewKernel) -> list[Pass]:
         size, lanes = self.nowhere, self._lanes()
-        order = (ByKey if size < 2**31 else by_long_key)(self._key)
-        network = Network(new_kernel, 1, self.slices, order)
+        network = Network(new_kernel, 1, self.slices, self.order)
         passes = network.passes()
         # About one run starts in each stretch.
         stretch = min(MAX_STRETCH, ceil_div(self.slices * self.width, size))
@@ -134,7 +134,7 @@ class _Scatter:
         def at(where: Number) -> tuple[Number, Index]:
             nearest = nest.bind(where.at_least(0).at_most(self.slices - 1).value, 0, self.slices - 1)
             item = network.stored(kernel, Index(), nearest)
-            return Number(b, network.order.first_key(b, item)), position_in(kernel, item[-1], self.slices)
+            return Number(b, self.order.first_key(b, item)), position_in(kernel, item[-1], self.slices)
 
         @contextmanager
         def run(key: Number, limit: Number) -> Generator[Index]:

@@ -1,13 +1,22 @@
 """Sort and top-k. Both sort positions with `network.py`, except that a few largest are picked in turn."""
 
+from xdsl_hlo.analysis import gpu
 from xdsl_hlo.analysis.gpu import THREADS, WARP, ceil_div, picks_in_turn, short_key
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.lowering import emit, scalar
 from xdsl_hlo.lowering.emit import I32, IRBuilder, Value
-from xdsl_hlo.lowering.gpu.kernel import Kernel, NewKernel, Pass, blocks_for
-from xdsl_hlo.lowering.gpu.network import ByComparator, ByKey, Network, Order, by_long_key, position_in
+from xdsl_hlo.lowering.gpu.kernel import TRUE, Kernel, NewKernel, Pass, blocks_for
+from xdsl_hlo.lowering.gpu.network import (
+    ByComparator,
+    ByKey,
+    KeysAlone,
+    Network,
+    Order,
+    by_long_key,
+    position_in,
+)
 from xdsl_hlo.lowering.index import Index
-from xdsl_hlo.lowering.keys import compute_key, to_key
+from xdsl_hlo.lowering.keys import compute_key, from_key, to_key
 from xdsl_hlo.lowering.number import Number, where
 
 
@@ -15,6 +24,12 @@ def emit_sort(new_kernel: NewKernel, op: hlo.SortOp) -> list[Pass]:
     rows, comparator = _Rows(op), op.callees()[0]
     if key := short_key(op):
         order = ByKey(lambda kernel, *at: compute_key(kernel.b, key, lambda n: rows.load(kernel, n, *at)))
+        if (
+            len(op.inputs) == 1
+            and key.value.shape.element.bits == rows.elements[0].bits
+            and rows.length <= gpu.SORTED_CHUNK
+        ):
+            return [Pass(rows.sorted_as_keys(new_kernel, order, key.descending))]
         return rows.sorted(new_kernel, order)
     read = sorted({p.number.data // 2 for p in comparator.parameters if p.result.uses})
 
@@ -61,6 +76,31 @@ class _Rows:
 
     def sorted(self, new_kernel: NewKernel, order: Order) -> list[Pass]:
         return Network(new_kernel, self.count, self.length, order).passes(self._finish)
+
+    def sorted_as_keys(self, new_kernel: NewKernel, order: ByKey, descending: bool) -> Kernel:
+        """Keys alone sort fastest. A block starts again if an element, such as -0.0, does not come back."""
+        (element,), with_positions = self.elements, Network(new_kernel, self.count, self.length, order)
+        kernel = new_kernel(with_positions.chunks)
+        b, nest, has_lost = kernel.b, kernel.nest, kernel.shared(hlo.PRED.bytes)
+
+        def checked_key(kernel: Kernel, row: Index, position: Index) -> Number:
+            key = order.key(kernel, row, position)
+            x, y = self.load(kernel, 0, row, position), from_key(key, element, descending)
+            with nest.when(Number(b, x).bits().ne(Number(b, y).bits()).value):
+                nest.store(has_lost, hlo.PRED, Index(), TRUE)
+            return key
+
+        def finish(kernel: Kernel, row: Index, place: Index, key: Value) -> None:
+            value = from_key(Number(b, key), element, descending)
+            nest.store(kernel.outputs[0], element, row * self.length + place, value)
+
+        with kernel.below(kernel.thread, 1):
+            nest.store(has_lost, hlo.PRED, Index(), b.not_(TRUE))
+        kernel.barrier()
+        Network(new_kernel, self.count, self.length, KeysAlone(checked_key)).sort_chunk(kernel, True, finish)
+        with nest.when(nest.load(has_lost, hlo.PRED, Index())):
+            with_positions.sort_chunk(kernel, True, self._finish)
+        return kernel
 
     def picked(self, new_kernel: NewKernel, order: ByKey) -> Kernel:
         """A warp takes a row, and each thread knows the least item left among every 32nd element.
