@@ -2,6 +2,7 @@
 
 import gc
 import os
+import threading
 from collections.abc import Generator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
 
 TARGETS = ("cpu", "cuda", "cuda-sim")
 _RARELY = 1_000_000
+
+# A fork waits for a compilation to end, or else the child would inherit its locks and settings.
+_COMPILING = threading.RLock()
+os.register_at_fork(
+    before=_COMPILING.acquire, after_in_parent=_COMPILING.release, after_in_child=_COMPILING.release
+)
 
 
 def compile(
@@ -42,7 +49,7 @@ def compile(
         raise hlo.HloError(f"unknown target {target!r}; the targets are: {', '.join(TARGETS)}")
     if target != "cpu" and (threads is not None or cache_dir is not None):
         raise hlo.HloError(f"threads and cache_dir are options of the target cpu, not of {target}")
-    with rare_collections(), hlo.enough_memory("compiling"):
+    with compiling():
         if target != "cpu":
             return _for_gpu(program, target, memory_limit, custom_calls)
         return Executable(_cpu_image(program, memory_limit, threads, cache_dir), custom_calls)
@@ -89,10 +96,17 @@ def _cpu_image(
 
 
 @contextmanager
+def compiling() -> Generator[None]:
+    """Wraps each compilation."""
+    with _COMPILING, rare_collections(), hlo.enough_memory("compiling"):
+        yield
+
+
+@contextmanager
 def rare_collections() -> Generator[None]:
     """At its usual pace, Python's cycle collector takes a third of a large compilation."""
     usual = gc.get_threshold()
-    if not 0 < usual[0] < _RARELY:  # the user's own choice, or another thread is compiling
+    if not 0 < usual[0] < _RARELY:  # the user's own choice
         yield
         return
     gc.set_threshold(_RARELY)

@@ -13,7 +13,7 @@ from xdsl_hlo.analysis.grid import Grid
 from xdsl_hlo.analysis.memory import Memory
 from xdsl_hlo.analysis.module_group import ModuleGroup
 from xdsl_hlo.analysis.target import host
-from xdsl_hlo.compiler import rare_collections
+from xdsl_hlo.compiler import compiling
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.evaluator import interpreter
 from xdsl_hlo.loading import Program, parse, private_module
@@ -186,7 +186,7 @@ def compile_group(
     or a communicator of mpi4py. Then each rank is one member, and all ranks make the same calls.
     """
     world = world_of(mpi)
-    with rare_collections(), world.agreement():
+    with compiling(), world.agreement():
         return GroupExecutable(programs, world, memory_limit, threads, custom_calls)
 
 

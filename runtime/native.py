@@ -1,6 +1,7 @@
 """From LLVM IR to machine code in this process."""
 
 import logging
+import os
 import weakref
 from functools import cache
 from typing import Any
@@ -8,6 +9,10 @@ from typing import Any
 from llvmlite import binding
 
 _log = logging.getLogger(__name__)
+
+# Any thread may be inside LLVM, if only to free some code. A child would wait for that one for ever.
+_LLVM: Any = binding.ffi.lib._lock
+os.register_at_fork(before=_LLVM.__enter__, after_in_parent=_LLVM.__exit__, after_in_child=_LLVM.__exit__)
 
 
 @cache

@@ -2,8 +2,11 @@
 
 import gc
 import os
+import signal
 import subprocess
 import sys
+import threading
+import time
 import weakref
 from pathlib import Path
 
@@ -44,6 +47,35 @@ def fork_and_call():
 @needs_proc
 def test_a_forked_child_calls_and_compiles():
     in_a_fresh_process(fork_and_call)
+
+
+def fork_while_other_threads_work():
+    text, x, done = DOUBLE.format(SIZE), np.arange(SIZE, dtype=np.float32), threading.Event()
+    double, usual = xdsl_hlo.compile(text, threads=3), gc.get_threshold()
+
+    def work(job):
+        while not done.is_set():
+            job()
+
+    jobs = lambda: xdsl_hlo.compile(text), lambda: double(x)
+    others = [threading.Thread(target=work, args=[job], daemon=True) for job in jobs]
+    for other in others:
+        other.start()
+    for _ in range(8):
+        time.sleep(0.01)
+        if os.fork() == 0:
+            signal.alarm(20)
+            os._exit(
+                0 if (xdsl_hlo.compile(text)(double(x)) == 4 * x).all() and gc.get_threshold() == usual else 1
+            )
+        assert os.wait()[1] == 0
+    done.set()
+    for other in others:
+        other.join()
+
+
+def test_a_fork_while_other_threads_compile_and_call():
+    in_a_fresh_process(fork_while_other_threads_work)
 
 
 def growth(action, count):
