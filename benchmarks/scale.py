@@ -3,9 +3,9 @@
 python benchmarks/scale.py [GRAPH...] [--sizes 10000 100000] [--only STEP...]
 
 Each sequence of steps runs in a forked child, on a module that gives it work. Memory is the child's
-highest resident size so far, the module included, less its size before the module was built. A short
-run at the small size is repeated, and the median counts. A ratio is marked where it is over one and
-a half times that of the sizes.
+highest resident size so far, the module included, less its size before the module was built. A machine's
+speed drifts, so the small size runs just before and just after the large one, and its median counts.
+A ratio is marked where it is over one and a half times that of the sizes.
 """
 
 import argparse
@@ -18,7 +18,8 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from multiprocessing.connection import Connection
+from typing import NamedTuple
 
 import scale_graphs as graphs
 from scale_graphs import Layer
@@ -34,7 +35,7 @@ from xdsl_hlo.passes import simplify
 from xdsl_hlo.passes.interop.functions import peak_bytes
 from xdsl_hlo.universe import UNIVERSE
 
-T = TypeVar("T")
+FORK = multiprocessing.get_context("fork")
 
 # For each layer, the sequences of steps that start from it.
 SEQUENCES = {
@@ -63,13 +64,16 @@ SEQUENCES = {
 }
 # The share of the temporaries that rematerialization is asked to keep.
 KEPT = 0.75
-# The small size runs this often, or until it has taken this many seconds.
-REPEATS, ENOUGH_SECONDS = 5, 1.0
+# On each side of the large size, the small one runs this often, or until it has taken this many seconds.
+REPEATS, ENOUGH_SECONDS = 2, 0.5
 
 
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+
+
+Runner = Callable[[list[str]], list[Cost]]
 
 
 def options_of(name: str, module: ModuleOp) -> dict[str, object]:
@@ -114,27 +118,43 @@ def run(module: ModuleOp, steps: list[str], below: float) -> list[Cost]:
     return costs
 
 
-def forked(function: Callable[[], T]) -> T:
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=lambda: sender.send(function()))
-    child.start()
-    sender.close()
-    result = receiver.recv()
-    child.join()
-    return result
-
-
-def measure(graph: str, layer: Layer, size: int, sequences: list[list[str]], repeats: int) -> dict[str, Cost]:
+def serve(pipe: Connection, graph: str, layer: Layer, size: int) -> None:
+    """Build a module, and run each sequence that arrives in a child with its own copy."""
     start_size = highest_megabytes()
     module = ModuleOp([graphs.build(graph, layer, size)])
-    built, costs = highest_megabytes() - start_size, {}
-    for steps in sequences:
-        runs: list[list[Cost]] = []
-        while len(runs) < repeats and sum(cost.seconds for found in runs for cost in found) < ENOUGH_SECONDS:
-            runs.append(forked(lambda steps=steps: run(module, steps, built)))
-        costs |= {name: Cost(*map(statistics.median, zip(*found))) for name, *found in zip(steps, *runs)}
-    return costs
+    built = highest_megabytes() - start_size
+    pipe.send("ready")
+    while steps := pipe.recv():
+        child = FORK.Process(target=lambda steps=steps: pipe.send(run(module, steps, built)))
+        child.start()
+        child.join()
+        if child.exitcode:
+            return
+
+
+@contextlib.contextmanager
+def runner(graph: str, layer: Layer, size: int) -> Iterator[Runner]:
+    ours, theirs = FORK.Pipe()
+    server = FORK.Process(target=serve, args=(theirs, graph, layer, size))
+    server.start()
+    theirs.close()
+
+    def costs(steps: list[str]) -> list[Cost]:
+        ours.send(steps)
+        return ours.recv()
+
+    try:
+        ours.recv()
+        yield costs
+    finally:
+        server.terminate()
+
+
+def repeated(small: Runner, steps: list[str]) -> list[list[Cost]]:
+    runs: list[list[Cost]] = []
+    while len(runs) < REPEATS and sum(cost.seconds for costs in runs for cost in costs) < ENOUGH_SECONDS:
+        runs.append(small(steps))
+    return runs
 
 
 def sequences_for(layer: Layer, wanted: list[str] | None) -> list[list[str]]:
@@ -153,11 +173,12 @@ def report(graph: str, layer: Layer, sequences: list[list[str]], small: int, lar
 
     for steps in sequences:  # for the imports
         run(ModuleOp([graphs.build("wide", layer, 0)]), steps, 0)
-    few = forked(lambda: measure(graph, layer, small, sequences, REPEATS))
-    many = forked(lambda: measure(graph, layer, large, sequences, 1))
-    for name in few:
-        times, sizes = zip(few[name], many[name])
-        print(f"  {name:32}{columns(*times, 3)}{columns(*sizes, 0)}", flush=True)
+    with runner(graph, layer, small) as few, runner(graph, layer, large) as many:
+        for steps in sequences:
+            before, after, again = repeated(few, steps), many(steps), repeated(few, steps)
+            for name, cost, *costs in zip(steps, after, *before, *again):
+                times, sizes = zip(map(statistics.median, zip(*costs)), cost)
+                print(f"  {name:32}{columns(*times, 3)}{columns(*sizes, 0)}", flush=True)
 
 
 def main() -> None:
