@@ -355,6 +355,11 @@ class _ModuleParser:
                 values[key] = self.frames.resolved(self.value(key, hlo.PairsAttr)) or None
             elif key == "padding" and key in kinds and scanner.peek(_AFTER_VALUE):  # of a scalar
                 values[key] = ()
+            elif key == "order" and kind is hlo.CompareOp:  # how JAX 0.11 writes the type
+                if scanner.accept("TOTAL"):
+                    values["type"] = "TOTALORDER"
+                elif not scanner.accept("PARTIAL"):
+                    scanner.expected("TOTAL or PARTIAL")
             elif not self.callee_attribute(kind, key, values):
                 if key in kinds and key not in IMPLICIT and key not in PRIVATE and key != "after":
                     values[key] = self.value(key, kinds[key])
