@@ -1,5 +1,6 @@
 """Who calls whom."""
 
+from xdsl_hlo.analysis.slots import is_threaded
 from xdsl_hlo.dialects import hlo
 
 
@@ -23,3 +24,12 @@ class CallGraph:
     def is_flat(self) -> bool:
         """Whether each computation has one call site, so that its buffers can have one place."""
         return all(len(callers) <= 1 for callers in self.callers.values())
+
+    def threaded(self) -> dict[hlo.ComputationOp, set[bool]]:
+        """Whether each computation runs inside a tile loop that has the threads. A shared one may do both."""
+        answers: dict[hlo.ComputationOp, set[bool]] = {}
+        for computation in reversed(self.computations):
+            callers = self.callers[computation]
+            found = {is_threaded(op) or outer for op in callers for outer in answers[op.computation]}
+            answers[computation] = found or {False}
+        return answers

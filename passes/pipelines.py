@@ -15,6 +15,7 @@ from xdsl_hlo.passes.planner import plan
 from xdsl_hlo.passes.simplify.algebraic import AlgebraicSimplifier
 from xdsl_hlo.passes.simplify.inline import Inline, Unfuse
 from xdsl_hlo.passes.simplify.pipeline import Simplify
+from xdsl_hlo.passes.tiling.tile import keep_threads_outermost
 
 
 @dataclass(frozen=True)
@@ -76,3 +77,4 @@ def _forget_plans(module: hlo.HloModuleOp, target: Target) -> None:
                 op.result.replace_all_uses_with(op.inputs[0].result)
             if isinstance(op, hlo.TileLoopOp) and target.sm:  # a GPU runs tiles in turn
                 op.set(threads=1)
+    keep_threads_outermost(module)

@@ -150,9 +150,7 @@ def run(kind, seeds, children, seconds):
             failure = child.failure(check_numbered, (kind.make, kind.check, seed), stages)
             if failure and failure.stage == XLA_RUNS:
                 stages["XLA fails"] += 1
-                print(
-                    f"XLA fails on {kind.name} {seed}: {(failure.details or failure.kind).splitlines()[-1][:99]}"
-                )
+                print(f"XLA fails on {kind.name} {seed}: {failure.kind}", flush=True)
             elif failure:
                 failed.append(seed)
                 with reporting:  # the generators are not made for threads

@@ -64,7 +64,7 @@ def families():
 def from_a_family(seed, rng):
     cases = Cases(seed)
     rng.choice(families())(cases)
-    chosen = rng.sample(cases.results, min(5, len(cases.results)))
+    chosen = rng.sample(cases.results, min(4, len(cases.results)))
     cases.finish([leaf for leaf, *_ in chosen])
     return cases.module, cases.arguments, [each[3] for each in chosen], all(each[2] for each in chosen)
 
@@ -106,7 +106,7 @@ def from_jax(seed, rng):
     return module, arguments, [{"scale": 100}] * len(module.entry.root.inputs), True
 
 
-SOURCES = {from_a_family: 7, from_algebra: 5, from_moves: 3, from_layers: 4, from_buffers: 2, from_jax: 1}
+SOURCES = {from_a_family: 11, from_algebra: 9, from_moves: 6, from_layers: 6, from_buffers: 3, from_jax: 1}
 
 
 def random_case(seed):

@@ -19,7 +19,7 @@ from xdsl_hlo.dialects import hlo
 from xdsl_hlo.formats.writer import write
 
 # This many texts in a row are made from one random module.
-PER_MODULE, MOST_LINES = 200, 70
+PER_MODULE, MOST_LINES = 200, 45
 MOST_ELEMENTS = 10**6
 PLAN = re.compile(rb"(?:slots?|scratch|_bytes|threads) = (?:\d+|\[\[.*?\]\])|target = \[\[.*?\]\]")
 SPACES = [b"arena", b"output", b"argument", b"private", b"partial", b"none", b"constant"]
@@ -74,12 +74,14 @@ def with_other_plan(text, rng):
 @functools.lru_cache(maxsize=4)
 def _texts_of(seed):
     """A case, and its texts in both formats: as it was made, and with fusions, a schedule and buffers."""
-    cases = map(random_case, itertools.count(seed * PER_MODULE))
-    case = next(case for case in cases if case.text.count("\n") <= MOST_LINES)
-    random_target(random.Random(seed)).write(module := parse(case.text))
-    with everything_is_large(seed):
-        plan = planned(module)
-    return case, [text.encode() for text in (case.text, write(module), write(plan), str(plan))]
+    for case in map(random_case, itertools.count(seed * PER_MODULE)):
+        if case.text.count("\n") <= MOST_LINES:
+            random_target(random.Random(seed)).write(module := parse(case.text))
+            with everything_is_large(seed):
+                plan = planned(module)
+            texts = [text.encode() for text in (case.text, write(module), write(plan), str(plan))]
+            if texts[-1].count(b"\n") <= 2 * MOST_LINES:
+                return case, texts
 
 
 _fixed_texts = functools.cache(fuzzing_seeds)
@@ -87,7 +89,7 @@ _fixed_texts = functools.cache(fuzzing_seeds)
 
 def random_text(seed):
     rng, (case, texts) = random.Random(seed), _texts_of(seed // PER_MODULE)
-    match rng.choices(["fixed", "anything", "word", "number", "plan"], [5, 10, 2, 2, 1]):
+    match rng.choices(["fixed", "anything", "word", "number", "plan"], [4, 12, 1.5, 1.5, 1]):
         case ["fixed"]:
             return Text(mutated(rng.choice(_fixed_texts()), rng))
         case ["word"]:

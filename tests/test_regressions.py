@@ -6,10 +6,12 @@ from helpers import check_compiled, check_pass
 
 import xdsl_hlo
 from xdsl_hlo.analysis.kernels import panel_elements
+from xdsl_hlo.analysis.target import Target
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.formats.writer import write
 from xdsl_hlo.lowering.cpu import contraction
 from xdsl_hlo.lowering.cpu.program import MAX_BLOCK, emit_program
+from xdsl_hlo.passes.fusion.fuse import Fuse
 from xdsl_hlo.passes.fusion.scratch import ReserveScratch
 from xdsl_hlo.passes.memory.pipeline import plan_memory
 from xdsl_hlo.passes.tiling.tile import Tile
@@ -116,3 +118,35 @@ def test_a_fusion_that_pads_a_scalar_can_be_written_and_read():
         return b.fusion(lambda b, x: b(hlo.PadOp, x, b.constant(0, hlo.S32), padding=[]), x)
 
     assert xdsl_hlo.evaluate(write(built(padded, s32())), np.int32(7)) == 7
+
+
+def summed_by_threads(b, x, each):
+    """A tile loop with threads that adds up `each(b, x + the tile's number)`."""
+
+    def tile(b, i, total, x):
+        return [b(hlo.AddOp, total, each(b, b(hlo.AddOp, x, b.broadcast(i, x.shape.dims))))]
+
+    body = b.subcomputation("tile", tile, s32(), x.shape, x.shape)
+    return b.item(
+        b(hlo.TileLoopOp, b.full(x.shape, 0), x, body=body, trips=2, combiners=["add"], threads=2), 0
+    )
+
+
+def test_a_loop_with_threads_inside_another():
+    def nested(b, x):
+        return summed_by_threads(b, x, lambda b, y: summed_by_threads(b, y, lambda b, z: z))
+
+    check_compiled(str(built(nested, s32(4))), threads=2)
+
+
+def test_a_computation_that_runs_both_inside_and_outside_threads_has_scratch_for_either():
+    def both(b, x):
+        square = b.call(lambda b, y: b.dot(y, y, ([1], [0])), x)
+        return summed_by_threads(b, square, lambda b, y: b.copy(square, [y]))
+
+    module, x = built(both, s32(256, 256)), np.ones((256, 256), np.int32)
+    Target(threads=2).write(module)
+    Fuse().run(module)
+    ReserveScratch().run(module)
+    plan_memory(module)
+    assert (xdsl_hlo.Executable(module)(x) == 256 * (256**2 + 257**2)).all()

@@ -1,9 +1,9 @@
 """Kernels' scratch memory, written where the memory planners see it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from xdsl_hlo.analysis import gpu
+from xdsl_hlo.analysis.call_graph import CallGraph
 from xdsl_hlo.analysis.kernels import scratch_per_thread, thread_count
 from xdsl_hlo.analysis.target import Target
 from xdsl_hlo.dialects import hlo
@@ -22,19 +22,16 @@ class ReserveScratch(HloPass):
     def run(self, module: hlo.HloModuleOp) -> None:
         target = Target.of(module)
         target.write(module)
-        for op, local in _with_targets(module, target):
-            if target.sm:
-                op.set(scratch=gpu.scratch_bytes(op) or None)
-            elif size := scratch_per_thread(op, local):
-                op.set(scratch=size * thread_count(op, local))
+        for computation, answers in CallGraph(module).threaded().items():
+            # Inside a tile loop that uses the threads, a kernel has only one.
+            targets = [replace(target, threads=1) if is_inside else target for is_inside in answers]
+            for op in computation.instructions:
+                if target.sm:
+                    op.set(scratch=gpu.scratch_bytes(op) or None)
+                elif size := max(_bytes(op, local) for local in targets):
+                    op.set(scratch=size)
 
 
-def _with_targets(module: hlo.HloModuleOp, target: Target) -> Iterator[tuple[hlo.Instruction, Target]]:
-    """Inside a tile loop that uses the threads, a kernel has only one."""
-    alone: set[hlo.ComputationOp] = set()
-    for computation in reversed(module.computations(hlo.Role.SEQUENTIAL)):
-        local = replace(target, threads=1) if computation in alone else target
-        for op in computation.instructions:
-            if computation in alone or (isinstance(op, hlo.TileLoopOp) and op.threads.data > 1):
-                alone.update(op.callees())
-            yield op, local
+def _bytes(op: hlo.Instruction, target: Target) -> int:
+    size = scratch_per_thread(op, target)
+    return size and size * thread_count(op, target)

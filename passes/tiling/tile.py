@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from xdsl_hlo.analysis.call_graph import CallGraph
 from xdsl_hlo.analysis.memory import parse_bytes
 from xdsl_hlo.analysis.target import Target
 from xdsl_hlo.dialects import hlo
@@ -53,6 +54,7 @@ class Tile(HloPass):
                 elif isinstance(op, hlo.ControlFlow):
                     pending += [(callee, target, budget, depth) for callee in op.callees()]
         remove_dead_computations(module)
+        keep_threads_outermost(module)
 
     def _tile(
         self, computation: hlo.ComputationOp, target: Target, budget: int | None, effects: hlo.Effects
@@ -74,6 +76,15 @@ class Tile(HloPass):
                     old.result.replace_all_uses_with(new.result)
                 _erase_unused([*region.axes, *results], graph, effects)
         _sort(computation, graph.before, effects)
+
+
+def keep_threads_outermost(module: hlo.HloModuleOp) -> None:
+    """A tile loop that has come to stand inside one with threads runs its tiles in turn."""
+    graph = CallGraph(module)
+    for computation, answers in graph.threaded().items():
+        for op in graph.calls[computation] if True in answers else ():
+            if isinstance(op, hlo.TileLoopOp):
+                op.set(threads=1)
 
 
 def _is_small_enough(body: hlo.ComputationOp, target: Target) -> bool:
