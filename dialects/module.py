@@ -257,6 +257,13 @@ class HloModuleOp(IRDLOperation):
             vars(self)["known_names"] = Names(item.id for item in named)
         return vars(self)["known_names"]
 
+    def become(self, other: HloModuleOp) -> None:
+        """Take over the computations and the properties of another module, which is left empty."""
+        self.detach_region(self.body)
+        self.add_region(other.detach_region(other.body))
+        self.properties = other.properties
+        self.forget_names()
+
     def forget_names(self) -> None:
         """Have `names` read the module again, since others may have changed it."""
         vars(self).pop("known_names", None)

@@ -61,7 +61,7 @@ def plan(module: hlo.HloModuleOp, limit: int | None) -> None:
         _tile(module, Strategy())
         plan_memory(_fused(module))
     else:
-        _become(module, _Search(module, limit).best())
+        module.become(_Search(module, limit).best())
 
 
 def _tile(module: hlo.HloModuleOp, strategy: Strategy) -> None:
@@ -86,13 +86,6 @@ def _fused(module: hlo.HloModuleOp) -> hlo.HloModuleOp:
         step.run(module)
     ReserveScratch().run(module)
     return module
-
-
-def _become(module: hlo.HloModuleOp, other: hlo.HloModuleOp) -> None:
-    module.detach_region(module.body)
-    module.add_region(other.detach_region(other.body))
-    module.properties = other.properties
-    module.forget_names()
 
 
 class _Search:

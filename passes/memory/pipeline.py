@@ -26,9 +26,7 @@ def plan_memory(module: hlo.HloModuleOp, limit: int | None = None) -> Memory:
     module.schedule = None
     original = module.clone() if limit else None
     if not _plan(module, limit) and original:
-        module.detach_region(module.body)
-        module.add_region(original.detach_region(original.body))
-        module.schedule = None
+        module.become(original)
         _plan(module, 0)
     return memory_of(module)
 
