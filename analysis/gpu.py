@@ -211,11 +211,12 @@ def picks_in_turn(op: hlo.TopKOp) -> bool:
 
 
 def _sort_scratch(op: hlo.SortOp | hlo.TopKOp) -> int:
-    shape, is_topk = op.inputs[0].shape, isinstance(op, hlo.TopKOp)
-    if not (shape.element.bits <= 32 if is_topk else short_key(op)):
-        return hlo.S32.bytes * shape.size
-    is_one_launch = shape.dims[-1] <= SORTED_CHUNK or (is_topk and picks_in_turn(op))
-    return 0 if is_one_launch else hlo.S64.bytes * shape.size
+    shape = op.inputs[0].shape
+    if isinstance(op, hlo.TopKOp) and picks_in_turn(op):
+        return 0
+    if short_key(op) if isinstance(op, hlo.SortOp) else shape.element.bits <= 32:
+        return hlo.S64.bytes * shape.size * (shape.dims[-1] > SORTED_CHUNK)
+    return hlo.S32.bytes * shape.size
 
 
 # Scatters

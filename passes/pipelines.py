@@ -8,7 +8,6 @@ from xdsl_hlo.analysis.target import DEFAULT_SM, Target, check_architecture, gpu
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass, log
 from xdsl_hlo.passes.expand.expand import Expand
-from xdsl_hlo.passes.fusion.alternate import AlternateBuffers
 from xdsl_hlo.passes.fusion.windows import LowerContractions
 from xdsl_hlo.passes.memory.flatten import check_growth
 from xdsl_hlo.passes.planner import plan
@@ -58,7 +57,6 @@ def _compile(module: hlo.HloModuleOp, target: Target, memory_limit: int | str | 
         Simplify(),
         LowerContractions(spare_cudnn=target.sm > 0),
         AlgebraicSimplifier(),
-        *([AlternateBuffers()] if target.sm else []),
     ):
         log.info("running %s", step.name)
         step.run(module)

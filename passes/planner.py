@@ -18,6 +18,7 @@ from xdsl_hlo.analysis.memory import Memory, format_bytes
 from xdsl_hlo.analysis.target import Target
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import log
+from xdsl_hlo.passes.fusion.alternate import AlternateBuffers
 from xdsl_hlo.passes.fusion.fuse import Fuse
 from xdsl_hlo.passes.fusion.library_calls import LibraryCalls
 from xdsl_hlo.passes.fusion.pairs import SpellOutShortDimensions
@@ -75,6 +76,7 @@ def _fused(module: hlo.HloModuleOp) -> hlo.HloModuleOp:
     if any(isinstance(op, hlo.TileLoopOp) for op in module.walk()):
         Cse().run(module)
     on_gpu = (
+        AlternateBuffers(),
         NoteTripCounts(),
         LibraryCalls(),
         LowerContractions(),

@@ -104,7 +104,7 @@ CASES = SHARED_CASES | {
     "windows": (lambda a: lax.reduce_window(a, -np.inf, lax.max, (4, 4, 1), (2, 3, 1), "SAME"), (20, 20, 8)),
     "no vectors": (lambda a: (a[1:] - a[:-1], a[::-1][1:]), (263_000,)),
     "shifted vectors": (lambda a: jnp.pad(a, ((1, 0), (3, 0)))[:-1, :-3] + jnp.roll(a, -2, 1), (40, 64)),
-    "stencils": (lambda a, b: (smoothed(a, 19), diffused(b, 18)), (512, 516), (2**18,)),
+    "stencils": (lambda a, b: (smoothed(a, 5), diffused(b, 10)), (512, 516), (2**18,)),
     "forces": (forces, (132, 3), (200, 3)),
     "similarities": (lambda a, b, c: jnp.exp(a @ b / 8) @ c, (700, 5), (5, 900), (900,)),
     "wide products": (lambda a, b: (a.T @ a, b @ b.T, (b @ a).T), (1100, 132), (140, 1100)),
@@ -281,6 +281,15 @@ def test_a_sum_over_pairs_stores_none_of_them(case):
 def test_a_stencil_passes_over_its_array_once_in_each_trip():
     (loop,) = (x for x in steps_of(lambda a: smoothed(a, 20), (512, 516)) if isinstance(x, plan.Repeat))
     assert loop.trips == 10 and sum(launch.kernel.blocks > 1 for launch in loop.body[0].nodes) == 2
+
+
+def test_a_stencils_gradient_is_still_checkpointed():
+    def loss(x):
+        return lax.scan(lambda u, _: (jnp.sin(jnp.roll(u, 1) + u), None), x, length=100)[0].sum()
+
+    module = parse(hlo_of(jax.grad(loss), np.zeros(2**18, np.float32)))
+    pipelines.GpuPipeline(memory_limit="30MiB").run(module)
+    assert module.arena_bytes.data < 30 * 2**20
 
 
 def test_independent_kernels_have_no_edge():

@@ -8,6 +8,7 @@ The rounds within a chunk run in shared memory in one launch. Each round across 
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import TypeAlias
 
 from xdsl_hlo.analysis import gpu
@@ -143,14 +144,13 @@ class Network:
         if not levels:
             return [Pass(self._within_chunks(True, finish))]
         passes, across = [Pass(self._within_chunks(True))], self._across_chunks()
-        within = self._within_chunks(False) if len(levels) > 1 or not finish else None
+        within = cache(partial(self._within_chunks, False))
         for level in levels:
             top = level - 1
             while 2**top >= self.chunk:
                 passes.append(Pass(across, (level, top)))
                 top -= self.order.steps
-            is_shared = within and not (finish and level == levels[-1])
-            passes.append(Pass(within if is_shared else self._within_chunks(False, finish), (top + 1,)))
+            passes.append(Pass(within(finish if level == levels[-1] else None), (top + 1,)))
         return passes
 
     def stored(self, kernel: Kernel, row: Index, place: Index) -> Item:

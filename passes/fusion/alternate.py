@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from xdsl_hlo.analysis.loops import Loop
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
+from xdsl_hlo.passes.simplify.algebraic import AlgebraicSimplifier
 from xdsl_hlo.passes.simplify.dce import remove_dead
 from xdsl_hlo.passes.simplify.loop_state import rewrite_loops, set_values
 from xdsl_hlo.passes.simplify.patterns import number
-from xdsl_hlo.passes.simplify.pipeline import Simplify
 from xdsl_hlo.passes.simplify.unroll import copy_trip
 
 MIN_BYTES = 2**20
@@ -29,7 +29,7 @@ class AlternateBuffers(HloPass):
     def run(self, module: hlo.HloModuleOp) -> None:
         loops = (Loop.of(op) for op in module.walk() if isinstance(op, hlo.WhileOp))
         if any(loop and _stencils(loop) for loop in loops) and rewrite_loops(module, [_alternate]):
-            Simplify().run(module)
+            AlgebraicSimplifier().run(module)  # so that a counter adds two, and the trips can be counted
 
 
 def _stencils(loop: Loop) -> list[int]:
