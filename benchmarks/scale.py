@@ -40,6 +40,7 @@ FORK = multiprocessing.get_context("fork")
 # For each layer, the sequences of steps that start from it.
 SEQUENCES = {
     Layer(graphs.plain): [
+        "walk",
         "write-hlo read-hlo verify",
         "write-dialect read-dialect",
         "hlo-to-linalg hlo-func-scheduler hlo-func-rematerialization hlo-from-linalg",
@@ -94,6 +95,8 @@ def actions(module: ModuleOp, steps: list[str]) -> Iterator[Callable[[], object]
         "read-hlo": lambda: xdsl_hlo.parse(texts[0]),
         "read-dialect": lambda: xdsl_hlo.parse(texts[0]),
         "verify": module.verify,
+        # The least that a pass can do. Its ratio shows what the processor's caches add to linear work.
+        "walk": lambda: [[c.instructions for c in hlo.only_module(module).top_level] for _ in range(4)],
     }
     for name in steps:
         if name in others:
