@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from helpers import parse
+from helpers import check_compiled, parse
 
 import xdsl_hlo
 from xdsl_hlo.dialects import hlo
+from xdsl_hlo.dialects.verify import MAX_CALL_DEPTH
 from xdsl_hlo.formats import reader
 from xdsl_hlo.passes import pipelines
 from xdsl_hlo.tools import hlo_opt, hlo_run
@@ -108,3 +109,19 @@ def test_the_compiler_runs_out_of_memory(monkeypatch):
     monkeypatch.setattr(pipelines, "plan", lambda *_: np.empty(2**60, np.uint8))
     with pytest.raises(xdsl_hlo.HloError, match="out of memory while compiling"):
         xdsl_hlo.compile("e { x = f32[] parameter(0) }")
+
+
+@pytest.mark.parametrize("use", ["call", "conditional"])
+def test_the_deepest_nesting_compiles(use):
+    lines = ["c0 { x = f32[] parameter(0) }"]
+    for level in range(1, MAX_CALL_DEPTH):
+        inner = USES[use].format(x="x", callee=f"c{level - 1}").replace(f", c{level - 1}}}", ", c0}")
+        lines.append(
+            f"c{level} {{ x = f32[] parameter(0) index = s32[] convert(x) y = {inner} z = sine(y) }}"
+        )
+    check_compiled("\n".join(lines), np.float32(0.5))
+
+
+def test_the_highest_rank_compiles():
+    dims, backwards = ",".join(["2", "1", "1", "1"] * 8), ",".join(map(str, range(31, -1, -1)))
+    check_compiled(f"e {{ x = f32[{dims}] parameter(0) y = transpose(x), dimensions={{{backwards}}} }}")
