@@ -171,7 +171,7 @@ def suits_cudnn(op: hlo.ConvolutionOp) -> bool:
     kernel, features = op.inputs[1].shape, op.shape.dims[op.dims().output[1]]
     depth = kernel.size // max(1, features)
     return (
-        op.shape.element in (hlo.F16, hlo.BF16, hlo.F32, hlo.F64)
+        op.shape.element in (hlo.F16, hlo.BF16)
         and op.feature_group_count.data == op.batch_group_count.data == 1
         and len(op.window.data) == 2
         and all(dim.base_dilation == 1 and dim.size <= MAX_WINDOW for dim in op.window.data)

@@ -191,7 +191,7 @@ def race_all(names, target, jobs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME")
-    parser.add_argument("--jobs", type=int, default=4, help="workloads that get ready at once; one is timed")
+    parser.add_argument("--jobs", type=int, default=2, help="workloads that get ready at once; one is timed")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--plan", action="store_true")
     mode.add_argument("--simulate", action="store_true")

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 
 from xdsl_hlo.dialects import hlo
-from xdsl_hlo.lowering import emit
+from xdsl_hlo.lowering import emit, machine
 from xdsl_hlo.lowering.emit import IRBuilder, Value
 from xdsl_hlo.lowering.math import arithmetic, complex, exponential, logarithm, trigonometric
 from xdsl_hlo.lowering.number import Number
@@ -125,10 +125,18 @@ def apply(b: IRBuilder, op: hlo.Instruction, args: Sequence[Value]) -> Value:
             return _COMPARISONS[op.direction.data](*(unpack(b, x, source) for x in args)).value
         case hlo.ReducePrecisionOp():
             return _reduce_precision(b, op, args[0])
-        case hlo.NegateOp() | hlo.AbsOp() if is_narrow_float(source):
-            x = Number(b, args[0])
-            return (x ^ x.sign_bit if isinstance(op, hlo.NegateOp) else x & (x.sign_bit - 1)).value
+        case hlo.NegateOp() | hlo.AbsOp() if _changes_sign_as_bits(b, source):
+            x = Number(b, args[0]).bits()
+            changed = x ^ x.sign_bit if isinstance(op, hlo.NegateOp) else x & (x.sign_bit - 1)
+            return b.bitcast(changed.value, args[0].type)
     return _compute(b, type(op), args, source, target)
+
+
+def _changes_sign_as_bits(b: IRBuilder, element: hlo.Element) -> bool:
+    """A GPU's own negation and absolute value give a NaN any sign."""
+    return is_narrow_float(element) or (
+        element.kind == "float" and machine.architecture(b.module) == "nvptx64"
+    )
 
 
 def binary(b: IRBuilder, kind: type[hlo.Binary], element: hlo.Element, x: Value, y: Value) -> Value:

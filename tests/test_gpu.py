@@ -8,6 +8,7 @@ import contextlib
 import importlib
 import os
 import random
+import re
 import runpy
 import shutil
 import subprocess
@@ -176,6 +177,17 @@ def test_a_sort_keeps_the_order_of_zeros_and_of_nans(target, monkeypatch):
     assert xdsl_hlo.compile(hlo_of(jnp.sort, x), target)(x).tobytes() == want.tobytes()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_nans_keep_their_signs(dtype, target):
+    def signs(x):
+        return [jnp.signbit(y) for y in (-x, abs(x), -abs(x), jnp.copysign(1, -x), x[::-1])]
+
+    x = np.array([np.nan, -np.nan, 0.0, -0.0], dtype)
+    with jax.enable_x64():
+        check_compiled(hlo_of(signs, x), x, target=target)
+        assert not re.search(r"\b(neg|abs)\.", ptx_of(program_of(hlo_of(lambda x: (-x, abs(x)), x))))
+
+
 def test_tiles_run_in_turn_under_a_limit(target):
     text = hlo_of(lambda q, k: jax.nn.softmax(q @ k.T) @ k, *[np.zeros((300, 8), np.float32)] * 2)
     executable = check_compiled(text, target=target, memory_limit="150KiB")
@@ -261,10 +273,10 @@ def test_families_of_ops(add_cases, is_large, target, request):
 
 
 def test_softmax_is_one_kernel_that_loads_each_element_once():
-    program = program_of(hlo_of(jax.nn.softmax, np.zeros((64, 256), np.float32)))
+    program = program_of(hlo_of(jax.nn.softmax, np.zeros((64, 512), np.float32)))
     ((launch,),), ptx = [batch.nodes for batch in program.steps], ptx_of(program)
-    assert launch.kernel.blocks == 8  # a warp for each row, so two vectors for each thread
-    assert ptx.count("ld.global") == ptx.count("ld.global.v4") == ptx.count("st.global.v4") == 2
+    assert launch.kernel.blocks == 8  # a warp for each row, so four vectors for each thread
+    assert ptx.count("ld.global") == ptx.count("ld.global.v4") == ptx.count("st.global.v4") == 4
 
 
 def test_a_small_loop_is_one_launch_and_a_counted_one_waits_for_nothing():

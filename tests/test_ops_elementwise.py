@@ -130,7 +130,7 @@ def test_convert(c):
         -(2**31),
         2**32,
         2**63,
-        2**64,
+        2.0**64,
     ]
     for source in ALL:
         values = edge_values(source.real)

@@ -74,6 +74,8 @@ class _Emitter(ScheduleWalk[list[Step]]):
             if not function.is_declaration:
                 # llvmlite knows no attributes with values.
                 set.add(function.attributes, '"denormal-fp-math-f32"="preserve-sign"')
+                # Otherwise a change to a sign bit becomes float arithmetic, which loses a NaN's sign.
+                function.attributes.add("noimplicitfloat")
         return Program(
             str(self.llvm), Target.of(self.module).sm, plan.batched(steps), kernels, bytes(self.pool)
         )

@@ -8,7 +8,7 @@ Where that leaves too few blocks, the sums are cut into parts, and a second laun
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from xdsl_hlo.analysis.gpu import FULL_GRID, THREADS, WARP, Reduction, ceil_div, long_reduces, partial_offsets
@@ -24,7 +24,7 @@ from xdsl_hlo.lowering.space import Write, writes_at
 
 # Threads are added to a group while each keeps at least this many steps.
 MIN_STEPS = 4
-PAIR_LANES = 4
+PAIR_LANES = PAIR_STEPS = 4
 
 # From a kernel, a result, a term and whether the thread has work, to that term's values.
 Terms: TypeAlias = Callable[[Kernel, Index, Index, Value], list[Value]]
@@ -110,6 +110,12 @@ class _Reduce:
         address = part * self.reduction.results + result
         return [kernel.nest.load(x, shape.element, address) for x, shape in zip(self.partials, self.shapes)]
 
+    def _steps(self, kernel: Kernel, count: int) -> Iterator[Index]:
+        """A sum over pairs has too few warps to hide its loads, so it starts several steps at once."""
+        together = math.gcd(count, PAIR_STEPS) if self.reduction.over_pairs else 1
+        with kernel.nest.loop(count // together) as turn:
+            yield from (turn * together + step for step in range(together))
+
     def _emit(self, layout: _Layout, terms: Terms, is_first: bool) -> Kernel:
         per_block = THREADS // layout.group
         grid = layout.parts, ceil_div(layout.results, per_block)
@@ -129,7 +135,7 @@ class _Reduce:
             values = [nest.value(init, layout.result_lanes) for init in inits]
             start = sums.of(values, kernel.is_below(part + member, 1))
         totals = sums.variables(start)
-        with nest.loop(layout.steps) as step:
+        for step in self._steps(kernel, layout.steps):
             own = step * layout.group + member if commute(self.reduces) else member * layout.steps + step
             term, has_term = kernel.clamp(part * (layout.group * layout.steps) + own, layout.length)
             term = term * layout.term_lanes + nest.lanes(layout.term_lanes)

@@ -17,7 +17,7 @@ from xdsl_hlo.lowering.gpu.vectors import choose_lanes
 from xdsl_hlo.lowering.index import Index, Variable, delinearize
 from xdsl_hlo.lowering.space import Write
 
-STEPS = 2  # for each thread, where the block has enough of them
+STEPS = 4  # for each thread, where the block has enough of them
 MAX_UNROLLED = 4
 
 

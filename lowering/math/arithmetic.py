@@ -1,5 +1,7 @@
 """Exact operations that LLVM lacks, leaves undefined somewhere, or turns into a library call."""
 
+import operator
+from collections.abc import Callable
 from math import inf, nan
 
 from llvmlite import ir
@@ -129,12 +131,20 @@ def integer_power(x: Number, y: Number) -> Number:
     return where((y < 0) & abs(x).ne(1), 0, x.wrap(result.get()))
 
 
+def _shifted(shift: Callable[[Number, Number], Number], x: Number, y: Number) -> Number:
+    if x.width == 64 and machine.architecture(x.b.module) == "nvptx64":
+        # LLVM would turn the select below into PTX's own shift, which sees only 32 bits of the count.
+        count = y.as_unsigned().at_most(64)
+        return shift(shift(x, count >> 1), count - (count >> 1))
+    return where(y.as_unsigned() < x.width, shift(x, y), 0)
+
+
 def shift_left(x: Number, y: Number) -> Number:
-    return where(y.as_unsigned() < x.width, x << y, 0)
+    return _shifted(operator.lshift, x, y)
 
 
 def shift_right_logical(x: Number, y: Number) -> Number:
-    return where(y.as_unsigned() < x.width, x.as_unsigned() >> y, 0)
+    return _shifted(operator.rshift, x.as_unsigned(), y)
 
 
 def shift_right_arithmetic(x: Number, y: Number) -> Number:

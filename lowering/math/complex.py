@@ -290,7 +290,7 @@ def asin(z: Complex) -> Complex:
 
 def acos(z: Complex) -> Complex:
     _, cosine, height = _arc_parts(z)
-    return Complex(cosine, -height)
+    return Complex(cosine, (height.bits() ^ height.sign_bit).bits_as_float())  # a NaN's sign may be in it
 
 
 def asinh(z: Complex) -> Complex:
