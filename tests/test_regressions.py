@@ -14,6 +14,7 @@ from xdsl_hlo.lowering.cpu.program import MAX_BLOCK, emit_program
 from xdsl_hlo.passes.fusion.fuse import Fuse
 from xdsl_hlo.passes.fusion.scratch import ReserveScratch
 from xdsl_hlo.passes.memory.pipeline import plan_memory
+from xdsl_hlo.passes.simplify.reshape_mover import ReshapeMover
 from xdsl_hlo.passes.tiling.tile import Tile
 
 
@@ -150,3 +151,10 @@ def test_a_computation_that_runs_both_inside_and_outside_threads_has_scratch_for
     ReserveScratch().run(module)
     plan_memory(module)
     assert (xdsl_hlo.Executable(module)(x) == 256 * (256**2 + 257**2)).all()
+
+
+def test_moving_the_reshape_of_an_empty_broadcast():
+    text = (
+        "e { x = s16[4,1] parameter(0) b = s16[0,4,1] broadcast(x), dimensions={1,2} r = s16[0] reshape(b) }"
+    )
+    check_pass(text, ReshapeMover())

@@ -7,7 +7,7 @@ from xdsl_hlo.passes.base import HloPass
 from xdsl_hlo.passes.simplify.arithmetic import ARITHMETIC
 from xdsl_hlo.passes.simplify.contractions import CONTRACTIONS, TRANSPOSE_FOLDING
 from xdsl_hlo.passes.simplify.folding import TINY, folding
-from xdsl_hlo.passes.simplify.movement import MOVEMENT
+from xdsl_hlo.passes.simplify.movement import EMPTY, MOVEMENT
 from xdsl_hlo.passes.simplify.reductions import REDUCTIONS
 from xdsl_hlo.passes.simplify.reshape_mover import RESHAPE_MOVER
 from xdsl_hlo.passes.simplify.slicing import SLICING
@@ -17,7 +17,7 @@ from xdsl_hlo.passes.simplify.tuples import TUPLES
 
 def identities(max_folded: int) -> Rules:
     """The rules that only remove work. Shapes come first, since the others expect their canonical form."""
-    return Rules(TUPLES, MOVEMENT, SLICING, folding(max_folded), ARITHMETIC, REDUCTIONS, CONTRACTIONS)
+    return Rules(TUPLES, EMPTY, MOVEMENT, SLICING, folding(max_folded), ARITHMETIC, REDUCTIONS, CONTRACTIONS)
 
 
 # The rules that choose where transposes and reshapes happen.

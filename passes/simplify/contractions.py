@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
+from xdsl_hlo.passes.simplify.movement import EMPTY
 from xdsl_hlo.passes.simplify.patterns import inverse, squeeze, squeezed_dims, used_only_by
 from xdsl_hlo.passes.simplify.sweep import Rewritten, Rules, Sweep, sweep
 
@@ -153,4 +154,4 @@ class TransposeFolding(HloPass):
     name = "hlo-transpose-folding"
 
     def run(self, module: hlo.HloModuleOp) -> None:
-        sweep(module, TRANSPOSE_FOLDING)
+        sweep(module, Rules(EMPTY, TRANSPOSE_FOLDING))

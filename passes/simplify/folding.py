@@ -8,7 +8,7 @@ import numpy as np
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.evaluator.interpreter import evaluate_op
 from xdsl_hlo.passes.base import HloPass
-from xdsl_hlo.passes.simplify.movement import compute_before_repeating
+from xdsl_hlo.passes.simplify.movement import EMPTY, compute_before_repeating
 from xdsl_hlo.passes.simplify.sweep import Rewritten, Rules, Sweep, sweep
 
 # Sizes in elements. A tiny result may be larger than the constants that it comes from.
@@ -82,4 +82,4 @@ class ConstantFolding(HloPass):
 
     def run(self, module: hlo.HloModuleOp) -> None:
         sinking = Rules.of(hlo.Elementwise, compute_before_repeating)
-        sweep(module, Rules(sinking, folding(self.max_elements)))
+        sweep(module, Rules(EMPTY, sinking, folding(self.max_elements)))

@@ -13,7 +13,7 @@ from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
 from xdsl_hlo.passes.simplify.contractions import TRANSPOSE_FOLDING
 from xdsl_hlo.passes.simplify.loop_state import add_slots, builder_after, rewrite_loops
-from xdsl_hlo.passes.simplify.movement import canonical_broadcast, canonical_transpose
+from xdsl_hlo.passes.simplify.movement import EMPTY, canonical_broadcast, canonical_transpose
 from xdsl_hlo.passes.simplify.patterns import inverse, is_pointwise
 from xdsl_hlo.passes.simplify.reductions import reduce_of_transpose
 from xdsl_hlo.passes.simplify.sweep import Rules, frozen_instructions, sweep
@@ -27,6 +27,7 @@ MAX_ROUNDS = 4
 
 _CANCELLING = Rules(
     TUPLES,
+    EMPTY,
     Rules.of(hlo.TransposeOp, canonical_transpose),
     Rules.of(hlo.BroadcastOp, canonical_broadcast),
     Rules.of(hlo.ReduceOp, reduce_of_transpose),

@@ -11,10 +11,12 @@ from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.simplify.patterns import inverse, is_pointwise, splat, squeeze, squeezed_dims
 from xdsl_hlo.passes.simplify.sweep import Rewritten, Rules, Sweep
 
+# This goes first in any set of rules about shapes, so that the others need not think of empty results.
+EMPTY = Rules()
 MOVEMENT = Rules()
 
 
-@MOVEMENT.on(hlo.PureInstruction)
+@EMPTY.on(hlo.PureInstruction)
 def no_elements(b: Sweep, op: hlo.Instruction) -> Rewritten:
     shape = op.any_shape
     if not isinstance(shape, hlo.Shape) or shape.size or not op.operands:

@@ -4,7 +4,12 @@ from dataclasses import dataclass
 
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
-from xdsl_hlo.passes.simplify.movement import canonical_reshape, canonical_transpose, placed_after_reshape
+from xdsl_hlo.passes.simplify.movement import (
+    EMPTY,
+    canonical_reshape,
+    canonical_transpose,
+    placed_after_reshape,
+)
 from xdsl_hlo.passes.simplify.patterns import inverse, is_pointwise, used_only_by
 from xdsl_hlo.passes.simplify.sweep import Rewritten, Rules, Sweep, sweep
 
@@ -99,4 +104,4 @@ class ReshapeMover(HloPass):
             Rules.of(hlo.ReshapeOp, canonical_reshape),
             Rules.of(hlo.TransposeOp, canonical_transpose),
         )
-        sweep(module, Rules(*cancelling, RESHAPE_MOVER))
+        sweep(module, Rules(EMPTY, *cancelling, RESHAPE_MOVER))
