@@ -168,6 +168,7 @@ def suits_cublas(dot: hlo.DotOp) -> bool:
 
 
 def suits_cudnn(op: hlo.ConvolutionOp) -> bool:
+    """Without tensor cores, our own kernel is faster than cuDNN's plain sums of products."""
     kernel, features = op.inputs[1].shape, op.shape.dims[op.dims().output[1]]
     depth = kernel.size // max(1, features)
     return (

@@ -326,15 +326,11 @@ class Cudnn(Library):
 
     def forward(self, handle, alpha, xd, x, wd, w, cd, algorithm, workspace, size, beta, yd, y):
         xd, wd, cd, yd = (self.descriptors[descriptor] for descriptor in (xd, wd, cd, yd))
-        element = {0: hlo.F32, 1: hlo.F64, 2: hlo.F16, 9: hlo.BF16}[type := wd[1]]
+        element = {2: hlo.F16, 9: hlo.BF16}[type := wd[1]]
         is_valid = (
-            xd[:3] == yd[:3] == ["Tensor", 1, type]
-            and wd[:3] == ["Filter", type, 1]
-            and cd[7:] == [1, int(type == 1), 3 if type < 2 else 1]
+            xd[:3] == yd[:3] == ["Tensor", 1, type] and wd[:3] == ["Filter", type, 1] and cd[7:] == [1, 0, 1]
         )
         dims = [(n, h, w, c) for n, c, h, w in (xd[3:], wd[3:], yd[3:])]
         action = partial(convolve, Convolution(element, *dims, cd[1:3], cd[3:5], cd[5:7]), (x, w, y))
         self.algorithms.append(algorithm)
-        return self.capture(
-            is_valid, [np.float32, np.float64][type == 1], (alpha, beta), (workspace, size), action
-        )
+        return self.capture(is_valid, np.float32, (alpha, beta), (workspace, size), action)

@@ -147,9 +147,9 @@ def test_products_on_cublas(any_cuda, type, subscripts, shapes):
 @pytest.mark.parametrize(
     ("shapes", "window", "labels", "needed", "algorithm"),
     [
-        ("f32[4,20,21,16] f32[3,3,16,40]", "size=3x3 pad=1_1x1_1", "b01f_01io->b01f", 1000, 1),
+        ("f16[4,20,21,16] f16[3,3,16,40]", "size=3x3 pad=1_1x1_1", "b01f_01io->b01f", 1000, 1),
         (
-            "f64[6,16,41,30] f64[40,16,3,2]",
+            "f16[6,16,41,30] f16[40,16,3,2]",
             "size=3x2 stride=2x1 pad=2_1x-1_3 rhs_dilate=1x2 rhs_reversal=1x0",
             "bf01_oi01->f10b",
             2**30,

@@ -188,6 +188,13 @@ def test_nans_keep_their_signs(dtype, target):
         assert not re.search(r"\b(neg|abs)\.", ptx_of(program_of(hlo_of(lambda x: (-x, abs(x)), x))))
 
 
+@pytest.mark.parametrize("shift", [lax.shift_left, lax.shift_right_logical])
+def test_a_long_shift_looks_at_all_of_its_count(shift):
+    """PTX's own shift takes 32 bits of it, which the simulator cannot show."""
+    with jax.enable_x64():
+        assert "min.u64" in ptx_of(program_of(hlo_of(shift, *[np.zeros(4, np.int64)] * 2)))
+
+
 def test_tiles_run_in_turn_under_a_limit(target):
     text = hlo_of(lambda q, k: jax.nn.softmax(q @ k.T) @ k, *[np.zeros((300, 8), np.float32)] * 2)
     executable = check_compiled(text, target=target, memory_limit="150KiB")

@@ -10,11 +10,11 @@ from xdsl_hlo.passes.base import HloPass
 
 @dataclass(frozen=True)
 class LibraryCalls(HloPass):
-    """Puts each large dot or 2-D convolution of floats in a fusion of kind `kCustom`, for cuBLAS or cuDNN.
+    """Puts large dots of floats, and 2-D convolutions of 16-bit floats, in fusions of kind `kCustom`.
 
-    Operands are first transposed, padded or reversed where the library needs that. A dot's operands
-    that are converted from f16 or bf16 are read as they are. A dot of windows or of a broadcast is
-    left to the back end's own kernel, which does not have to store them.
+    cuBLAS and cuDNN run those. Operands are first transposed, padded or reversed where needed. A dot's
+    operands that are converted from f16 or bf16 are read as they are. A dot of windows or of a
+    broadcast is left to the back end's own kernel, which does not have to store them.
     """
 
     name = "hlo-library-calls"

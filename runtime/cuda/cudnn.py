@@ -1,4 +1,4 @@
-"""Convolutions on cuDNN."""
+"""Convolutions of f16 and bf16 on cuDNN, which sums them in f32 on tensor cores."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -11,9 +11,8 @@ from xdsl_hlo.dialects import hlo
 from xdsl_hlo.lowering.gpu.plan import Convolution
 from xdsl_hlo.runtime.cuda.library import Library
 
-DATA_TYPES = {hlo.F32: 0, hlo.F64: 1, hlo.F16: 2, hlo.BF16: 9}
-NHWC = CROSS_CORRELATION = 1
-TENSOR_OP_MATH, FMA_MATH = 1, 3  # the second never rounds to TF32
+DATA_TYPES = {hlo.F32: 0, hlo.F16: 2, hlo.BF16: 9}
+NHWC = CROSS_CORRELATION = TENSOR_OP_MATH = 1
 # Both algorithms are plain, deterministic sums of products. The first needs no workspace.
 IMPLICIT_GEMM, IMPLICIT_PRECOMP_GEMM = 0, 1
 NOT_SUPPORTED = range(3000, 4000)
@@ -34,10 +33,9 @@ class Cudnn(Library):
     }
 
     def _run(self, work: Convolution, arrays: Sequence[int], workspace: int, size: int) -> None:
-        summed = hlo.F64 if work.element is hlo.F64 else hlo.F32
-        alpha, beta = np.ones(1, summed.dtype), np.zeros(1, summed.dtype)
+        alpha, beta = np.ones(1, np.float32), np.zeros(1, np.float32)
         with ExitStack() as cleanup:
-            x, w, convolution, y = self._describe(work, summed, cleanup)
+            x, w, convolution, y = self._describe(work, cleanup)
             self._call(
                 "cudnnConvolutionForward",
                 *(self._handle, alpha.ctypes.data, x, arrays[0], w, arrays[1], convolution),
@@ -45,7 +43,7 @@ class Cudnn(Library):
                 *(beta.ctypes.data, y, arrays[2]),
             )
 
-    def _describe(self, work: Convolution, summed: hlo.Element, cleanup: ExitStack) -> list[c_void_p]:
+    def _describe(self, work: Convolution, cleanup: ExitStack) -> list[c_void_p]:
         """cuDNN takes sizes in the order NCHW, whatever the order in memory."""
         descriptors: list[c_void_p] = []
         for kind in (*_KINDS, "Tensor"):
@@ -58,11 +56,9 @@ class Cudnn(Library):
         self._call("cudnnSetFilter4dDescriptor", w, type, NHWC, *kernel)
         window = *work.padding, *work.strides, *work.dilations
         self._call(
-            "cudnnSetConvolution2dDescriptor", convolution, *window, CROSS_CORRELATION, DATA_TYPES[summed]
+            "cudnnSetConvolution2dDescriptor", convolution, *window, CROSS_CORRELATION, DATA_TYPES[hlo.F32]
         )
-        self._call(
-            "cudnnSetConvolutionMathType", convolution, FMA_MATH if work.element is summed else TENSOR_OP_MATH
-        )
+        self._call("cudnnSetConvolutionMathType", convolution, TENSOR_OP_MATH)
         return descriptors
 
     def _algorithm(self, descriptors: list[c_void_p], size: int) -> int:

@@ -126,10 +126,9 @@ def convolve(work: Convolution, arrays: Sequence[int]) -> None:
         return np.ndarray(dims, work.element.dtype, _bytes_at(address, hlo.Shape(work.element, dims).bytes))
 
     x, kernel, result = map(view, arrays, (work.input, work.kernel, work.output))
-    summed = np.float64 if work.element is hlo.F64 else np.float32
-    padded = np.pad(x.astype(summed), [(0, 0), *zip(work.padding, work.padding), (0, 0)])
+    padded = np.pad(x.astype(np.float32), [(0, 0), *zip(work.padding, work.padding), (0, 0)])
     reach = [(size - 1) * dilation + 1 for size, dilation in zip(work.kernel[1:3], work.dilations)]
     (u, v), (a, b) = work.strides, work.dilations
     windows = sliding_window_view(padded, (1, *reach, 1))[:, ::u, ::v, :, 0, ::a, ::b, 0]
     with np.errstate(all="ignore"):
-        result[...] = np.tensordot(windows, kernel.astype(summed), ((4, 5, 3), (1, 2, 3)))
+        result[...] = np.tensordot(windows, kernel.astype(np.float32), ((4, 5, 3), (1, 2, 3)))
