@@ -53,6 +53,7 @@ def test_shrinking_leaves_the_culprit():
         "x = f32[99] parameter(0) r = s32[] dot(x, x), lhs_contracting_dims={0}, rhs_contracting_dims={0}",
         "x = s32[0,2] parameter(0) r = reduce(negate(x), s32[] constant(0)), dimensions={1}, to_apply=sum",
         "r = reduce-window(s32[4] parameter(0), s32[] constant(5)), window={size=3 pad=2_2}, to_apply=sum",
+        "r = reduce-window(s32[1] parameter(0), s32[] constant(0)), window={size=1 pad=-1_-1}, to_apply=sum",
     ],
 )
 @pytest.mark.parametrize("pass_", [Fuse(), LowerContractions()], ids=str)

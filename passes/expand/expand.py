@@ -70,7 +70,7 @@ class Expand(HloPass):
 
     def run(self, module: hlo.HloModuleOp) -> None:
         _check_scalar_computations(module)
-        expand_module(module, lambda op: empty.rule_for(op) or RULES.get(type(op)))
+        expand_module(module, rule_for)
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,10 @@ class BatchNormExpander(HloPass):
 
     def run(self, module: hlo.HloModuleOp) -> None:
         expand_module(module, lambda op: BATCH_NORM.get(type(op)))
+
+
+def rule_for(op: hlo.Instruction) -> Rule | None:
+    return empty.rule_for(op) or RULES.get(type(op))
 
 
 def _check_scalar_computations(module: hlo.HloModuleOp) -> None:
@@ -95,23 +99,23 @@ def _check_scalar_computations(module: hlo.HloModuleOp) -> None:
             )
 
 
-def expand_module(module: hlo.HloModuleOp, rule_for: Callable[[hlo.Instruction], Rule | None]) -> None:
+def expand_module(module: hlo.HloModuleOp, choose: Callable[[hlo.Instruction], Rule | None]) -> None:
     """Rules may use rare ops themselves, also in new computations, so this goes on until none is left."""
     done: set[hlo.ComputationOp] = set()
     while waiting := [computation for computation in module.computations() if computation not in done]:
         for computation in waiting:
-            _expand_computation(computation, rule_for)
+            _expand_computation(computation, choose)
         done.update(waiting)
 
 
 def _expand_computation(
-    computation: hlo.ComputationOp, rule_for: Callable[[hlo.Instruction], Rule | None]
+    computation: hlo.ComputationOp, choose: Callable[[hlo.Instruction], Rule | None]
 ) -> None:
     awaited = {earlier.id for earlier, _ in computation.control_edges()}
     pending = computation.instructions[::-1]
     while pending:
         op = pending.pop()
-        if op.parent is None or (rule := rule_for(op)) is None:
+        if op.parent is None or (rule := choose(op)) is None:
             continue
         builder, previous = Formulas.at(op), op.prev_op
         with op.being_rewritten():

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from xdsl_hlo.analysis.gpu import suits_cudnn
 from xdsl_hlo.dialects import hlo
 from xdsl_hlo.passes.base import HloPass
-from xdsl_hlo.passes.expand.expand import RULES, Rules, expand_module
+from xdsl_hlo.passes.expand.expand import expand_module, rule_for
 
 # Below these a register tile would be mostly empty, and a loop kernel does better.
 MIN_DEPTH = 4
 MIN_RESULTS = 17
 FEW_COLUMNS = 4
+
+_LOWERED = (hlo.Contraction, hlo.ReduceWindowOp)
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,10 @@ class LowerContractions(HloPass):
 
     def run(self, module: hlo.HloModuleOp) -> None:
         # The rewrites below are right only on what `hlo-expand` leaves of these ops.
-        rules: Rules = {kind: RULES[kind] for kind in (hlo.ConvolutionOp, hlo.DotOp, hlo.ReduceWindowOp)}
-        expand_module(module, lambda op: rules.get(type(op)))
+        expand_module(module, lambda op: rule_for(op) if isinstance(op, _LOWERED) else None)
         for computation in module.computations(hlo.Role.SEQUENTIAL):
             for op in computation.instructions:
-                if isinstance(op, hlo.Contraction | hlo.ReduceWindowOp):
+                if isinstance(op, _LOWERED):
                     with op.being_rewritten():
                         self._lower(op)
 
