@@ -109,7 +109,7 @@ def check_module(case):
 
 
 def _check_xla(module, case, wanted):
-    """XLA's simplifier has faults of its own, such as dropping the clamp of a dynamic slice."""
+    """Two of XLA's optional passes have faults of their own. docs/guarantees.md names them."""
     module.aliases = None
     run = functools.partial(run_xla, write(module), *case.arguments, shape=module.entry.root.any_shape)
     yield XLA_RUNS
@@ -117,8 +117,8 @@ def _check_xla(module, case, wanted):
         assert_same((*run(), ()), wanted, case)
         yield "XLA agrees"
         return
-    results = run(without="algsimp")
-    yield "XLA differs, and is tried without its simplifier"
+    results = run(without="algsimp,dot-library-rewriter")
+    yield "XLA differs, and is tried without two passes"
     assert_same((*results, ()), wanted, case)
 
 

@@ -158,3 +158,14 @@ def test_moving_the_reshape_of_an_empty_broadcast():
         "e { x = s16[4,1] parameter(0) b = s16[0,4,1] broadcast(x), dimensions={1,2} r = s16[0] reshape(b) }"
     )
     check_pass(text, ReshapeMover())
+
+
+def test_a_large_window_with_dilation_and_negative_padding():
+    """XLA's CPU back end gets this wrong, so NumPy is the judge."""
+    window = "size=1x3 stride=1x3 pad=-1_0x-1_0 lhs_dilate=2x1"
+    text = f"""add {{ c = add(f32[] parameter(0), f32[] parameter(1)) }}
+      e {{ x = f32[256,256] parameter(0)
+        r = reduce-window(x, f32[] constant(0)), window={{{window}}}, to_apply=add }}"""
+    x, dilated = np.arange(256**2, dtype=np.float32).reshape(256, 256), np.zeros((511, 256), np.float32)
+    dilated[::2] = x
+    assert (check_compiled(text, x)(x) == dilated[1:, 1:].reshape(510, 85, 3).sum(-1)).all()
