@@ -169,3 +169,13 @@ def test_a_large_window_with_dilation_and_negative_padding():
     x, dilated = np.arange(256**2, dtype=np.float32).reshape(256, 256), np.zeros((511, 256), np.float32)
     dilated[::2] = x
     assert (check_compiled(text, x)(x) == dilated[1:, 1:].reshape(510, 85, 3).sum(-1)).all()
+
+
+def test_an_executable_refuses_a_plan_that_leaves_its_arena():
+    def cubed(b, x):
+        return b.dot(b.dot(x, x, ([1], [0])), x, ([1], [0]))
+
+    module = xdsl_hlo.compile(built(cubed, s32(32, 32))).module
+    module.arena_bytes = hlo.NumberAttr(64)
+    with pytest.raises(hlo.HloError, match="leave the 64 bytes that there are"):
+        xdsl_hlo.Executable(module)
